@@ -1,0 +1,1 @@
+"""Pure JAX kernels: arrays in, arrays and a status out."""

@@ -1,0 +1,78 @@
+"""The result table and the printed summary that every estimator shares."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from html import escape
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy import special
+
+from rrbayes.errors import check_level
+
+_COLUMNS = pd.Index(["estimate", "se", "lower", "upper"])
+
+
+def critical_value(level: float, df: float = np.inf) -> float:
+    """Two-sided quantile of Student's t, or of the normal law when `df` is infinite."""
+    check_level(level)
+    tail = 0.5 + level / 2
+    return float(special.stdtrit(df, tail) if np.isfinite(df) else special.ndtri(tail))
+
+
+def estimate_table(
+    index: Any, estimate: ArrayLike, se: ArrayLike, lower: ArrayLike, upper: ArrayLike
+) -> pd.DataFrame:
+    values = np.column_stack([np.asarray(part, float) for part in (estimate, se, lower, upper)])
+    return pd.DataFrame(values, index=index, columns=_COLUMNS.copy())
+
+
+def wald_table(
+    index: Any, estimate: ArrayLike, se: ArrayLike, level: float, df: float = np.inf
+) -> pd.DataFrame:
+    centre, margin = np.asarray(estimate, float), critical_value(level, df) * np.asarray(se, float)
+    return estimate_table(index, centre, se, centre - margin, centre + margin)
+
+
+@dataclass(frozen=True, repr=False)
+class Summary:
+    """A result laid out for reading: text when printed, HTML in a notebook."""
+
+    title: str
+    facts: dict[str, str]
+    tables: dict[str, pd.DataFrame]
+    notes: Sequence[str] = ()
+
+    def __repr__(self) -> str:
+        width = max(map(len, self.facts), default=0)
+        facts = [f"{name:<{width}}  {value}" for name, value in self.facts.items()]
+        blocks = ["\n".join([self.title, "=" * len(self.title), *facts])]
+        blocks += [
+            f"{name}\n{table.to_string(float_format=_number, na_rep='-')}"
+            for name, table in self.tables.items()
+        ]
+        blocks += [f"Note: {note}" for note in self.notes]
+        return "\n\n".join(blocks)
+
+    def _repr_html_(self) -> str:
+        facts = "".join(
+            f'<tr><th style="text-align:left">{escape(name)}</th>'
+            f'<td style="text-align:left">{escape(value)}</td></tr>'
+            for name, value in self.facts.items()
+        )
+        tables = "".join(
+            f"<h4>{escape(name)}</h4>{table.to_html(float_format=_number, na_rep='-', border=0)}"
+            for name, table in self.tables.items()
+        )
+        notes = "".join(f"<p><b>Note:</b> {escape(note)}</p>" for note in self.notes)
+        # The classes stop MathJax from reading a dollar sign in a label as mathematics.
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore"><h3>{escape(self.title)}</h3>'
+            f"<table>{facts}</table>{tables}{notes}</div>"
+        )
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
