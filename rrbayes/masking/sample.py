@@ -1,0 +1,86 @@
+"""One masked column, sorted once and split by sign, as every estimator starts from it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rrbayes.errors import InputError
+from rrbayes.masking.check import Released
+from rrbayes.masking.inputs import numbers
+from rrbayes.masking.moments import moment_estimate
+from rrbayes.noise import Noise, as_noise
+
+LEAST_VALUES = 20
+_IMPOSSIBLE_SHARE = 0.05
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MaskedSample:
+    name: str
+    ordered: np.ndarray
+    noise: Noise
+    negatives: int
+    zeros: int
+
+    @classmethod
+    def read(cls, masked: Any, noise: Any) -> "MaskedSample":
+        ordered = np.sort(numbers(masked, "masked"))
+        name = getattr(masked, "name", None)
+        negatives, not_positive = (int(np.searchsorted(ordered, 0, s)) for s in ("left", "right"))
+        zeros = not_positive - negatives
+        if len(ordered) - zeros < LEAST_VALUES:
+            raise InputError(
+                f"{'masked' if name is None else repr(name)} has {len(ordered) - zeros} non-zero "
+                f"values. A distribution needs at least {LEAST_VALUES}; pool it with more records."
+            )
+        return cls("y" if name is None else str(name), ordered, as_noise(noise), negatives, zeros)
+
+    @property
+    def n(self) -> int:
+        return len(self.ordered)
+
+    def magnitudes(self, sign: int) -> np.ndarray:
+        """The ascending sizes of the values of one sign."""
+        if sign > 0:
+            return self.ordered[self.negatives + self.zeros :]
+        return -self.ordered[: self.negatives][::-1]
+
+    def non_zero(self) -> np.ndarray:
+        return np.delete(self.ordered, slice(self.negatives, self.negatives + self.zeros))
+
+    def mean(self) -> tuple[float, float]:
+        return moment_estimate(self.ordered, self.noise, 1)
+
+    def released(self) -> Released:
+        return Released.from_sorted(self.ordered, self.noise)
+
+    def bound_notes(self, low: float, high: float) -> list[str]:
+        """Refuse bounds that the masked values contradict; a few strays get a note."""
+        start, step, weights = self.noise.table
+        extremes = np.exp([start - step, start + step * len(weights)])
+        least, most = np.min(low * extremes), np.max(high * extremes)
+        inside = np.searchsorted(self.ordered, most, "right") - np.searchsorted(self.ordered, least)
+        strays = self.n - inside - (0 if least <= 0 <= most else self.zeros)
+        problem = f"{strays:,} masked values cannot come from true values in ({low:g}, {high:g})"
+        wrong_sign = (low >= 0 and self.negatives) or (high <= 0 and len(self.magnitudes(1)))
+        # A noise sample understates the range of the noise.
+        slack = 10 * self.n / self.noise.sample_size
+        if wrong_sign or strays > _IMPOSSIBLE_SHARE * self.n + slack:
+            raise InputError(
+                f"{problem} under this noise. Bounds are in the units of the true values: "
+                "widen them or leave them out, and check the noise."
+            )
+        return [f"{problem} under this noise, unless they were rounded."] if strays > slack else []
+
+    def rounding_notes(self) -> list[str]:
+        """Warn when zeros may be small values that were rounded away."""
+        positive = self.magnitudes(1)[:100_000]
+        if not self.zeros or len(positive) < 2 or positive[0] != positive[1]:
+            return []
+        units = positive / positive[0]
+        note = (
+            f"The masked values are multiples of {positive[0]:g}. Any that were rounded to 0 "
+            "count as exact zeros."
+        )
+        return [note] if np.allclose(units, np.round(units), rtol=0, atol=1e-6) else []
