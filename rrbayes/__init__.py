@@ -7,13 +7,22 @@ from rrbayes.errors import FitError, InputError, RRBayesError
 
 if TYPE_CHECKING:
     from rrbayes import masking, noise
-    from rrbayes.masking import mask, unmask
+    from rrbayes.masking import disclosure_risk, mask, unmask
 
-__all__ = ["FitError", "InputError", "RRBayesError", "mask", "masking", "noise", "unmask"]
+__all__ = [
+    "FitError",
+    "InputError",
+    "RRBayesError",
+    "disclosure_risk",
+    "mask",
+    "masking",
+    "noise",
+    "unmask",
+]
 
 # Names load on first use, so that importing the package costs nothing.
 _MODULES = {"masking": "masking", "noise": "noise"}
-_MEMBERS = {"mask": "masking", "unmask": "masking"}
+_MEMBERS = {"disclosure_risk": "masking", "mask": "masking", "unmask": "masking"}
 
 
 def __getattr__(name: str) -> Any:

@@ -77,13 +77,13 @@ def transition(cuts: Array, edges: Array, atoms: Array, noise: NoiseTable) -> Ar
     below = jnp.hstack([-jnp.diff(area) / jnp.diff(edges), noise.cdf(cuts[:, None] - atoms)])
     chances = jnp.maximum(jnp.diff(below, axis=0, prepend=0.0, append=1.0), 0)
     # The floor stops one impossible value from ruling a fit.
-    return (chances + 1e-9 / BINS) / (1 + 1e-9)
+    return (chances + 1e-9 / len(chances)) / (1 + 1e-9)
 
 
 def noise_sample_shifts(
     cuts: Array, edges: Array, atoms: Array, masses: Array, noise: NoiseTable
 ) -> Array:
-    """A factor [BINS, NODES] of the covariance of the bin chances given one draw of the noise.
+    """A factor [bins, NODES] of the covariance of the bin chances given one draw of the noise.
 
     Over the root of a noise sample's size, it is the error which that sample puts in the chances.
     """

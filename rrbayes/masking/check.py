@@ -9,7 +9,7 @@ from rrbayes.core.binning import clear_of_values
 from rrbayes.masking.cells import Cells
 from rrbayes.noise import Noise
 
-_FINEST, _LEAST_COUNT = 160, 10
+_FINEST, _LEAST_COUNT = 160, 20
 _COARSENINGS = (1, 4, 16)
 _ALARM = 0.01
 
@@ -39,11 +39,10 @@ class Check:
         p_value = "p < 0.001" if self.p_value < 0.001 else f"p = {self.p_value:.2g}"
         return f"{verdict} (largest gap {self.gap:.2g}, {p_value})"
 
-    def notes(self) -> list[str]:
+    def notes(self, advice: str) -> list[str]:
         failure = (
             "Masked again, this estimate does not match the released values, so it may be further "
-            "off than its intervals say. Check the noise law and any bounds. Heaping and top-coding "
-            "also do this; the default rb.unmask takes them as point_masses= and top_code=."
+            f"off than its intervals say. {advice}"
         )
         return [] if self.passed else [failure]
 
@@ -70,10 +69,11 @@ class Released:
         given_noise = estimate.cdf(self.cuts[:, None] / multipliers)
         expected = given_noise @ weights
         shifts = (given_noise - expected[:, None]) * np.sqrt(weights / self.noise.sample_size)
-        covariance = (np.minimum.outer(expected, expected) - np.outer(expected, expected)) / self.n
-        # A tenth of a record of slack keeps empty bins from making the matrix singular.
-        covariance += shifts @ shifts.T + np.eye(len(expected)) * (0.1 / self.n) ** 2
-        gaps = self.shares - expected
+        shares = self.shares
+        covariance = (np.minimum.outer(shares, shares) - np.outer(shares, shares)) / self.n
+        # One record of slack keeps empty bins from making the matrix singular.
+        covariance += shifts @ shifts.T + np.eye(len(expected)) * self.n**-2.0
+        gaps = shares - expected
         views = [slice(every - 1, None, every) for every in _COARSENINGS if every <= len(gaps)]
         p_values = [
             special.chdtrc(len(gaps[v]), gaps[v] @ np.linalg.solve(covariance[v, v], gaps[v]))

@@ -9,17 +9,21 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from rrbayes.core.intervals import share_interval
 from rrbayes.errors import InputError, RRBayesError
 from rrbayes.masking.cells import Cells, invert
 from rrbayes.masking.check import Check, Released
 from rrbayes.masking.inputs import points, probabilities
-from rrbayes.masking.shares import share_interval, share_table
 from rrbayes.tables import Summary, critical_value, estimate_table, wald_table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _USUAL_QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
+_ADVICE = (
+    "Check the noise law and any bounds. Heaping and top-coding also do this; the default "
+    "rb.unmask takes them as point_masses= and top_code=."
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -77,7 +81,8 @@ class Density:
         An end is infinite where there are too few records to bound so extreme a quantile.
         """
         q, knots = probabilities(q, "q").ravel(), self._cells.knots
-        _, low, high = share_interval(self.cdf(knots), self._knot_variances, self._floor, level)
+        band = self._share_table(None, self.cdf(knots), self._knot_variances, level)
+        low, high = band["lower"].to_numpy(), band["upper"].to_numpy()
         lower = np.where(q < high[0], -np.inf, invert(knots, np.maximum.accumulate(high), q))
         rising = np.minimum.accumulate(low[::-1])[::-1]
         upper = np.where(q > low[-1], np.inf, invert(knots, rising, q))
@@ -96,13 +101,13 @@ class Density:
             raise InputError("Say which tail with a number, as in tail_share(above=1000).")
         shares = np.where(np.arange(len(x)) < len(over), 1 - self.cdf(x), self.cdf(x))
         names = [f"above[{v:.10g}]" for v in over] + [f"below[{v:.10g}]" for v in under]
-        return share_table(names, shares, self._cdf_variances(x), self._floor, level)
+        return self._share_table(names, shares, self._cdf_variances(x), level)
 
     def point_masses(self, level: float = 0.95) -> pd.DataFrame:
         """The shares at exactly zero and at any declared point masses, with intervals."""
         atoms = self._cells.atoms
         names = [f"share[{place:.10g}]" for place in self._cells.left[atoms]]
-        return share_table(names, self._cells.masses[atoms], self._variances[atoms], self.n, level)
+        return self._share_table(names, self._cells.masses[atoms], self._variances[atoms], level)
 
     def band(self, x: ArrayLike, level: float = 0.95) -> pd.DataFrame:
         """The density at `x`, with an interval for each point on its own."""
@@ -124,7 +129,7 @@ class Density:
             "Check": str(self.check),
         }
         tables = self._tables(level) | {f"Estimates ({100 * level:g}% intervals)": pd.concat(rows)}
-        notes = [*self.check.notes(), *self._notes]
+        notes = [*self.check.notes(_ADVICE), *self._notes]
         return Summary(f"Unmasked distribution of {self.name}", facts, tables, notes)
 
     def plot(self, ax: "Axes | None" = None, level: float = 0.95) -> "Axes":
@@ -158,10 +163,11 @@ class Density:
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
 
-    @property
-    def _floor(self) -> float:
-        """Shares are held to be no more certain than in an unmasked sample of this size."""
-        return self.n
+    def _share_table(
+        self, index: Any, shares: np.ndarray, variances: np.ndarray, level: float
+    ) -> pd.DataFrame:
+        rest = share_interval(shares, variances, self.n, critical_value(level))
+        return estimate_table(index, shares, *rest)
 
     def _tables(self, level: float) -> dict[str, pd.DataFrame]:
         return {}
@@ -175,4 +181,9 @@ class Density:
         return self._cdf_variances(self._cells.knots)
 
     def _cdf_variances(self, x: np.ndarray) -> np.ndarray:
+        """Smoothing is not allowed to claim more certainty than unmasked values would give."""
+        shares = self.cdf(x)
+        return np.maximum(self._fitted_variances(x), shares * (1 - shares) / self.n)
+
+    def _fitted_variances(self, x: np.ndarray) -> np.ndarray:
         return np.sum((self._cells.covered(x) @ self._errors) ** 2, axis=1)

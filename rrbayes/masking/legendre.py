@@ -95,7 +95,7 @@ def legendre_density(
 
     approximant = _approximant(means, order, ends, sample.zeros / sample.n)
     errors = np.full((len(approximant.masses), 1), np.nan)
-    errors[approximant.atoms] = 0
+    errors[approximant.atoms] = np.sqrt(sample.zeros * len(values) / sample.n**3)
     notes.append(
         "The bias of a polynomial is unknown, so quantiles have no intervals. The default "
         "method has them, and is usually closer."

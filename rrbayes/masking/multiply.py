@@ -23,8 +23,8 @@ def mask(y: Any, noise: Any, *, seed: int | None = None) -> Any:
         describes the law: its values are not the multipliers.
     seed
         Leave it out for confidential data, and the draws come from the system's entropy. With a
-        seed they depend on the seed and on all of `y`, so two columns never share draws and the
-        seed alone does not undo the masking.
+        seed they depend on it, on the noise and on all of `y`, so two columns never share draws
+        and the seed alone does not undo the masking.
 
     Returns
     -------
@@ -37,7 +37,8 @@ def mask(y: Any, noise: Any, *, seed: int | None = None) -> Any:
 def multiply(y: Any, law: Noise, seed: int | None, label: str = "") -> np.ndarray:
     """The masked values. Under one seed, each `label` has its own draws."""
     values = category_codes(y) if is_categorical(y) else numbers(y, "y", allow_missing=True)
-    context = f"mask {label!r}".encode() + np.nan_to_num(values).astype("<f8").tobytes()
+    # Draws shared by two laws would give themselves away in the ratio of the two releases.
+    context = f"mask {label!r} {law.describe()}".encode() + np.nan_to_num(values).tobytes()
     return values * law.from_uniforms(
         *secret_uniforms(2 * len(values), seed, context).reshape(2, -1)
     )

@@ -84,3 +84,14 @@ class MaskedSample:
             "count as exact zeros."
         )
         return [note] if np.allclose(units, np.round(units), rtol=0, atol=1e-6) else []
+
+    def heavy_noise_notes(self) -> list[str]:
+        """Warn when most of the spread on the log scale is noise."""
+        magnitudes = max(self.magnitudes(1), self.magnitudes(-1), key=len)
+        masked = np.var(np.log(magnitudes[:: 1 + len(magnitudes) // 100_000]))
+        noise = self.noise.log_moments[1] - self.noise.log_moments[0] ** 2
+        note = (
+            "Most of the spread of the masked values is noise. Peaks narrower than the noise may "
+            "be missed, and then intervals for quantiles and the density are too narrow."
+        )
+        return [note] if noise > masked / 2 else []

@@ -33,7 +33,7 @@ def spline_density(sample: MaskedSample, bounds: tuple[float, float], atoms: np.
             f"No value can sit at the point mass {listing(atoms[misplaced])}, given the bounds and "
             "the signs of the masked values. Correct it or leave it out."
         )
-    notes = sample.bound_notes(*bounds) + sample.rounding_notes()
+    notes = sample.bound_notes(*bounds) + sample.rounding_notes() + sample.heavy_noise_notes()
     parts = []
     for sign, word in ((-1, "negative"), (1, "positive")):
         magnitudes = sample.magnitudes(sign)

@@ -59,6 +59,20 @@ class Noise(ABC):
         values, weights = self.atoms
         return float(weights @ values**order)
 
+    @cached_property
+    def log_moments(self) -> tuple[float, float]:
+        """E log C and E (log C)²."""
+        values, weights = self.atoms
+        return float(weights @ np.log(values)), float(weights @ np.log(values) ** 2)
+
+    def probability(self, low: ArrayLike, high: ArrayLike) -> Any:
+        """P(low <= C <= high), to about three decimals."""
+        values, below = self._cumulative
+        # The slack keeps a value that sits on an end from being lost to rounding.
+        start = np.searchsorted(values, np.multiply(low, 1 - 1e-9))
+        end = np.searchsorted(values, np.multiply(high, 1 + 1e-9), side="right")
+        return np.clip(below[end] - below[start], 0, 1)
+
     def sample(self, n: int, seed: int | None = None) -> np.ndarray:
         """Draw `n` values. They are independent of those that `mask` uses, whatever the seeds."""
         check_integer("n", n)
@@ -106,6 +120,12 @@ class Noise(ABC):
     def table(self) -> NoiseTable:
         """The law of log C as the kernels read it, in NumPy arrays."""
         return jax.tree.map(np.array, tabulate(*self.padded_atoms))
+
+    @cached_property
+    def _cumulative(self) -> tuple[np.ndarray, np.ndarray]:
+        values, weights = self.atoms
+        order = np.argsort(values)
+        return values[order], np.append(0, np.cumsum(weights[order]))
 
     @property
     def _parameters(self) -> list[np.ndarray]:

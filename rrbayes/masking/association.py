@@ -1,0 +1,178 @@
+"""Covariances, correlations and joint synthetic samples of several columns."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations, combinations_with_replacement
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from rrbayes.errors import FitError, InputError, check_integer
+from rrbayes.masking.cells import generator
+from rrbayes.masking.columns import Moments, NoiseMoments, noise_moments, noise_sample_errors
+from rrbayes.masking.estimate import unmask
+from rrbayes.masking.inputs import column_laws, numbers, require_columns
+from rrbayes.noise import Noise
+from rrbayes.tables import wald_table
+
+_HERMITE_TERMS = 40
+_LEAST_ROWS = 20
+
+
+def covariance(
+    data: pd.DataFrame,
+    noise: Mapping[Any, Any],
+    columns: Sequence[Hashable] | None = None,
+    level: float = 0.95,
+) -> pd.DataFrame:
+    """Unbiased variances and covariances of the true values, one row for each pair of columns.
+
+    Parameters
+    ----------
+    data
+        The released table.
+    noise
+        The law, or a sample, for each masked column. Each column must have had its own draws.
+    columns
+        The columns to use, masked or not; by default the masked ones.
+    """
+    table = _Columns.read(data, noise, columns)
+    pairs = list(combinations_with_replacement(range(len(table.names)), 2))
+    return table.estimates(pairs, standardise=False, level=level)
+
+
+def correlation(
+    data: pd.DataFrame,
+    noise: Mapping[Any, Any],
+    columns: Sequence[Hashable] | None = None,
+    level: float = 0.95,
+) -> pd.DataFrame:
+    """Correlations of the true values, one row for each pair. Arguments are as in `covariance`.
+
+    Correcting for noise can carry a correlation past 1, so estimates and limits stop at ±1.
+    """
+    table = _Columns.read(data, noise, columns)
+    if len(table.names) < 2:
+        raise InputError("A correlation needs two columns. Name unmasked ones in columns=.")
+    pairs = list(combinations(range(len(table.names)), 2))
+    result = table.estimates(pairs, standardise=True, level=level)
+    limited = ["estimate", "lower", "upper"]
+    result[limited] = result[limited].clip(-1, 1)
+    return result
+
+
+def synthesize(
+    data: pd.DataFrame,
+    noise: Mapping[Any, Any],
+    columns: Sequence[Hashable] | None = None,
+    *,
+    n: int | None = None,
+    seed: int | None = None,
+) -> pd.DataFrame:
+    """Synthetic rows with the unmasked distributions and correlations. See `covariance`.
+
+    The columns are joined by a normal copula, whose correlation matrix is chosen to reproduce
+    the estimated correlations and then made valid. Other kinds of dependence are not kept.
+
+    Parameters
+    ----------
+    n
+        The number of rows, by default as many as in `data`.
+    """
+    table = _Columns.read(data, noise, columns)
+    n = len(data) if n is None else n
+    check_integer("n", n)
+    margins = [
+        unmask(data[name], table.laws[name]).quantile
+        if name in table.laws
+        else lambda q, values=values: np.quantile(values, q, method="inverted_cdf")
+        for name, values in zip(table.names, table.values.T, strict=True)
+    ]
+    target = table.matrix(noise_moments(table.laws), standardise=True)
+    values, vectors = np.linalg.eigh(_copula_correlations(margins, target))
+    root = vectors * np.sqrt(np.maximum(values, 0))
+    root /= np.linalg.norm(root, axis=1, keepdims=True)
+    levels = special.ndtr(root @ generator(seed).standard_normal((len(root), n)))
+    return pd.DataFrame({k: f(q) for k, f, q in zip(table.names, margins, levels, strict=True)})
+
+
+def _copula_correlations(margins: list[Any], target: np.ndarray) -> np.ndarray:
+    """By Mehler's formula, each correlation is a power series in that of the normal scores."""
+    scores = np.linspace(-6, 6, 4001)
+    weights = np.exp(-(scores**2) / 2) / np.exp(-(scores**2) / 2).sum()
+    degrees = np.arange(1, _HERMITE_TERMS + 1)
+    hermite = special.eval_hermitenorm(degrees[:, None], scores)
+    values = np.array([margin(special.ndtr(scores)) for margin in margins])
+    series = values @ (hermite * weights).T / np.sqrt(special.factorial(degrees))
+    series /= np.linalg.norm(series, axis=1, keepdims=True)
+    grid, latent = np.linspace(-1, 1, 401), np.eye(len(target))
+    for j, k in combinations(range(len(target)), 2):
+        reached = np.maximum.accumulate(grid[:, None] ** degrees @ (series[j] * series[k]))
+        latent[j, k] = latent[k, j] = np.interp(target[j, k], reached, grid)
+    return latent
+
+
+@dataclass(frozen=True, eq=False)
+class _Columns:
+    names: list[Hashable]
+    values: np.ndarray
+    laws: dict[Hashable, Noise]
+
+    @classmethod
+    def read(cls, data: pd.DataFrame, noise: Any, columns: Sequence[Hashable] | None) -> "_Columns":
+        laws = column_laws(data, noise)
+        names = (
+            [columns] if isinstance(columns, str) else list(laws if columns is None else columns)
+        )
+        require_columns(data, names, "columns")
+        if not names or len(set(names)) < len(names):
+            raise InputError(f"columns={columns!r} must name each column once.")
+        if len(data) < _LEAST_ROWS:
+            raise InputError(f"The data have {len(data)} rows; this needs {_LEAST_ROWS} or more.")
+        values = np.column_stack([numbers(data[name], repr(name)) for name in names])
+        return cls(names, values, {name: laws[name] for name in names if name in laws})
+
+    def matrix(self, moments: Moments, standardise: bool) -> np.ndarray:
+        centred, excess = self._corrected(moments)
+        matrix = centred.T @ centred / (len(centred) - 1) - np.diag(excess.mean(axis=0))
+        if not standardise:
+            return matrix
+        variances = np.diag(matrix)
+        if variances.min() <= 0:
+            raise FitError(
+                f"Column {self.names[variances.argmin()]!r} varies no more than its noise explains, "
+                "so it has no correlations. Check its noise law, or leave it out."
+            )
+        return matrix / np.sqrt(np.outer(variances, variances))
+
+    def estimates(
+        self, pairs: list[tuple[int, int]], standardise: bool, level: float
+    ) -> pd.DataFrame:
+        moments, n = noise_moments(self.laws), len(self.values)
+        matrix = self.matrix(moments, standardise)
+        centred, excess = self._corrected(moments)
+        squares = centred**2 - excess
+        sds = np.sqrt(np.diag(self.matrix(moments, False))) if standardise else None
+
+        def influence(j: int, k: int) -> np.ndarray:
+            product = squares[:, j] if j == k else centred[:, j] * centred[:, k]
+            if sds is None:
+                return product
+            scaled = squares[:, j] / sds[j] ** 2 + squares[:, k] / sds[k] ** 2
+            return product / (sds[j] * sds[k]) - matrix[j, k] * scaled / 2
+
+        where = tuple(np.transpose(pairs))
+        shifts = noise_sample_errors(lambda m: self.matrix(m, standardise)[where], self.laws)
+        variances = np.array([influence(*pair).var(ddof=1) / n for pair in pairs])
+        se = np.sqrt(variances + sum(shift**2 for shift in shifts))
+        index = pd.MultiIndex.from_tuples([(self.names[j], self.names[k]) for j, k in pairs])
+        return wald_table(index, matrix[where], se, level, n - 1)
+
+    def _corrected(self, moments: Moments) -> tuple[np.ndarray, np.ndarray]:
+        """Centred unbiased values, and what the noise adds to their squares."""
+        each = [moments.get(name, NoiseMoments()) for name in self.names]
+        unbiased = self.values / [m.mean for m in each]
+        excess = unbiased**2 * [1 - 1 / m.inflation for m in each]
+        return unbiased - unbiased.mean(axis=0), excess

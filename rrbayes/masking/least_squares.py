@@ -1,0 +1,200 @@
+"""Linear regression when the outcome or the predictors are masked (Hwang 1986's correction)."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import solve_triangular
+
+from rrbayes.errors import FitError, InputError, listing
+from rrbayes.masking.columns import Moments, noise_moments, noise_sample_errors
+from rrbayes.masking.inputs import column_laws, numbers, require_columns
+from rrbayes.tables import Summary, wald_table
+
+_LEAST_SIGNAL = 3.0  # standard errors by which a predictor's own variance must exceed zero
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Regression:
+    """The least-squares line of the true values.
+
+    Attributes
+    ----------
+    coefficients
+        One row for each term. Standard errors allow for unequal variances, which masking causes.
+    covariance
+        The covariance matrix of the coefficients.
+    """
+
+    formula: str
+    n: int
+    coefficients: pd.DataFrame
+    covariance: pd.DataFrame
+    _masked: list[Hashable]
+    _level: float
+
+    def summary(self) -> Summary:
+        facts = {"Formula": self.formula, "Records": f"{self.n:,}", "Masked": listing(self._masked)}
+        tables = {f"Coefficients ({100 * self._level:g}% intervals)": self.coefficients}
+        return Summary("Regression corrected for masking", facts, tables)
+
+    def __repr__(self) -> str:
+        return repr(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+
+class _Design(NamedTuple):
+    """The model matrix with the outcome as its last column, and how the noise enters each."""
+
+    terms: list[str]
+    values: np.ndarray
+    masked: list[Hashable]
+    times: np.ndarray  # [columns, masked]: 1 where the column is multiplied by that noise
+    plus: np.ndarray  # 1 where the log of that noise is added to it
+
+
+class _Solution(NamedTuple):
+    coefficients: np.ndarray
+    influence: np.ndarray  # each row's pull on the coefficients
+    signal: float  # the weakest direction's true variance, in standard errors
+
+
+def regression(
+    formula: str, data: pd.DataFrame, noise: Mapping[Any, Any], level: float = 0.95
+) -> Regression:
+    """Estimate the linear regression that the true values would give.
+
+    Parameters
+    ----------
+    formula
+        Such as `"tax ~ income + region"`. A masked column may appear as it is, also inside
+        interactions, or alone as `log(column)`. Formulas run Python, so use only your own.
+    data
+        The released table.
+    noise
+        The law, or a sample, for each masked column. Each column must have had its own draws.
+    """
+    laws = column_laws(data, noise)
+    design = _design(formula, data, list(laws))
+    laws = {name: laws[name] for name in design.masked}
+    n, size = len(data), len(design.terms)
+    if n < size + 10:
+        raise InputError(f"The data have {n} rows, too few for {size} coefficients.")
+    solution = _solve(design, noise_moments(laws))
+    if not solution.signal > _LEAST_SIGNAL:
+        raise FitError(
+            f"The noise swamps what {formula!r} must learn from its masked predictors. Check the "
+            "noise laws, drop a predictor that the others nearly determine, or use more records."
+        )
+    shifts = noise_sample_errors(lambda moments: _solve(design, moments).coefficients, laws)
+    errors = np.vstack([solution.influence, *shifts])
+    matrix = errors.T @ errors
+    table = wald_table(
+        design.terms, solution.coefficients, np.sqrt(np.diag(matrix)), level, n - size
+    )
+    named = pd.DataFrame(matrix, index=table.index, columns=table.index)
+    return Regression(formula, n, table, named, design.masked, level)
+
+
+def _solve(design: _Design, moments: Moments) -> _Solution:
+    mean, inflation, log_mean, log_variance = (
+        np.array([getattr(moments[name], field) for name in design.masked])
+        for field in ("mean", "inflation", "log_mean", "log_variance")
+    )
+    u = design.values / np.exp(design.times @ np.log(mean)) - design.plus @ log_mean
+    # The noise adds `relative` times each product of two columns, plus `absolute`.
+    relative = -np.expm1(-(design.times * np.log(inflation)) @ design.times.T)
+    absolute = (design.plus * log_variance) @ design.plus.T
+
+    def excess(weights: np.ndarray) -> np.ndarray:
+        return u * ((u * weights) @ relative) + absolute @ weights
+
+    total = (u.T @ u) * relative + len(u) * absolute
+    q, r = np.linalg.qr(u[:, :-1])
+    dependent = np.abs(np.diag(r)) <= 1e-10 * np.linalg.norm(u[:, :-1], axis=0)
+    if dependent.any():
+        terms = listing(np.array(design.terms)[dependent])
+        raise InputError(f"The other terms determine {terms}. Remove it from the formula.")
+    whiten = solve_triangular(r, np.eye(len(r)))
+    reliability, directions = np.linalg.eigh(np.eye(len(r)) - whiten.T @ total[:-1, :-1] @ whiten)
+    inverse = directions / reliability @ directions.T
+    coefficients = whiten @ inverse @ (q.T @ u[:, -1] - whiten.T @ total[:-1, -1])
+
+    weights = np.append(-coefficients, 1)
+    scores = q * (u @ weights)[:, None] - excess(weights)[:, :-1] @ whiten
+    # Dividing by one minus the leverage approximates leaving the row out, as in HC3.
+    leverage = np.minimum(np.sum(q @ inverse * q, axis=1), 0.9)
+    weakest = np.append(whiten @ directions[:, 0], 0)
+    each = reliability[0] * (u @ weakest) ** 2 - ((u @ weakest) ** 2 - excess(weakest) @ weakest)
+    signal = reliability[0] / max(np.linalg.norm(each), 1e-8)
+    return _Solution(coefficients, scores / (1 - leverage[:, None]) @ inverse @ whiten.T, signal)
+
+
+def _design(formula: str, data: pd.DataFrame, masked: list[Hashable]) -> _Design:
+    # Loaded here, since it takes longer than everything else that masking imports.
+    from formulaic import Formula
+    from formulaic.errors import FormulaicError
+
+    try:
+        parsed: Any = Formula(formula)
+        used = [str(variable) for variable in parsed.required_variables]
+        require_columns(data, used, "The formula")
+        missing = [name for name in used if data[name].isna().to_numpy().any()]
+        if missing:
+            raise InputError(f"{listing(missing)} has missing values. Use .dropna(subset=...).")
+        with np.errstate(divide="ignore", invalid="ignore"):
+            matrices = parsed.get_model_matrix(data, na_action="ignore")
+    except FormulaicError as error:
+        raise InputError(f"The formula {formula!r} cannot be used: {error}") from error
+    sides = [getattr(matrices, side, None) for side in ("rhs", "lhs")]
+    if not all(isinstance(side, pd.DataFrame) and side.shape[1] for side in sides):
+        raise InputError(f"The formula {formula!r} must read 'outcome ~ predictors'.")
+    predictors, outcome = matrices.rhs, matrices.lhs
+    if outcome.shape[1] != 1:
+        raise InputError(f"The outcome in {formula!r} must be one column of numbers.")
+    values = np.column_stack([predictors.to_numpy(float), outcome.to_numpy(float)])
+    broken = np.array([*predictors.columns, *outcome.columns])[~np.isfinite(values).all(axis=0)]
+    if len(broken):
+        raise InputError(f"{listing(broken)} is not finite. A log needs positive values.")
+
+    roles = [
+        _roles(term, side.model_spec, masked)
+        for side in (predictors, outcome)
+        for term, indices in side.model_spec.term_indices.items()
+        for _ in indices
+    ]
+    present = [name for name in masked if any(name in role for role in roles)]
+    times, plus = (
+        np.array([[role.get(name) == kind for name in present] for role in roles], float)
+        for kind in ("times", "plus")
+    )
+    for name, both in zip(present, times.any(axis=0) & plus.any(axis=0), strict=True):
+        numbers(data[name], repr(name))
+        if both:
+            raise InputError(f"Use either the masked column {name!r} or its log, not both.")
+    return _Design(list(predictors.columns), values, present, times, plus)
+
+
+def _roles(term: Any, spec: Any, masked: list[Hashable]) -> dict[Hashable, str]:
+    """How each masked column's noise enters a term."""
+    roles: dict[Hashable, str] = {}
+    for factor in term.factors:
+        variables = {str(variable.root) for variable in spec.factor_variables.get(factor, ())}
+        for name in (name for name in masked if name in variables or name == factor.expr):
+            logs = {
+                f"{log}({quote}{name}{quote})" for log in ("log", "np.log") for quote in ("", "`")
+            }
+            if factor.expr == name:
+                roles[name] = "times"
+            elif factor.expr in logs and len(term.factors) == 1:
+                roles[name] = "plus"
+            else:
+                raise InputError(
+                    f"The noise cannot be corrected for in {str(term)!r}. Use the masked column "
+                    f"{name!r} as it is, in an interaction, or alone as log({name})."
+                )
+    return roles

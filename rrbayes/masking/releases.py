@@ -1,0 +1,211 @@
+"""A release: the masked table, and a description of its noise that is safe to publish."""
+
+import json
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rrbayes.errors import InputError, listing
+from rrbayes.masking.categories import Categories, unmask_categories
+from rrbayes.masking.density import Density
+from rrbayes.masking.estimate import unmask
+from rrbayes.masking.inputs import column_laws, is_categorical, require_columns
+from rrbayes.masking.multiply import multiply
+from rrbayes.noise import Noise, from_description
+from rrbayes.noise.secrecy import secret_uniforms
+from rrbayes.tables import Summary
+
+_FORMAT, _VERSION = "rrbayes-release", 1
+_DATA, _DESCRIPTION = "data.csv", "noise.json"
+# A spreadsheet runs text that starts like a formula, unless an apostrophe comes first.
+_RISKY_START = r"^(?=[=+\-@\t\r'])"
+_KINDS = {"i": "number", "u": "number", "f": "number", "b": "boolean", "M": "date"}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Release:
+    """All that an analyst needs, and nothing that undoes the masking.
+
+    Attributes
+    ----------
+    data
+        The table as it goes out.
+    noise
+        The exact law of each masked column.
+    categories
+        For each masked categorical column, the labels of the codes 1, 2, ...
+    """
+
+    data: pd.DataFrame
+    noise: dict[str, Noise]
+    categories: dict[str, list[Any]]
+
+    @property
+    def unmasked(self) -> list[str]:
+        """The columns that go out as they are."""
+        return [name for name in self.data.columns if name not in self.noise]
+
+    def unmask(self, column: str, **options: Any) -> Density | Categories:
+        """Estimate a masked column's distribution among the records that have a value.
+
+        `options` are those of `rb.unmask`.
+        """
+        if column not in self.noise:
+            raise InputError(f"{column!r} is not one of the masked columns, {listing(self.noise)}.")
+        masked = self.data[column].dropna()
+        if column not in self.categories:
+            return unmask(masked, self.noise[column], **options)
+        if options:
+            raise InputError(f"{column!r} holds categories, which take no {listing(options)}.")
+        return unmask_categories(masked, self.noise[column], self.categories[column])
+
+    def write(self, folder: str | os.PathLike[str]) -> Path:
+        """Write `data.csv` and `noise.json` into a new folder, both or neither."""
+        folder = Path(folder)
+        if os.path.lexists(folder):
+            raise InputError(f"{folder} already exists. A release goes into a new folder.")
+        if not folder.parent.is_dir():
+            raise InputError(f"The folder {folder.parent} does not exist. Create it first.")
+        columns = [self._describe(name) for name in self.data.columns]
+        description = {"format": _FORMAT, "version": _VERSION, "rows": len(self.data)}
+        text = json.dumps(description | {"columns": columns}, indent=2, default=str)
+        table = self.data.copy()
+        for name in (column["name"] for column in columns if column["type"] == "text"):
+            table[name] = _as_text(table[name])
+        table.columns = _as_text(table.columns.to_series())
+        with TemporaryDirectory(dir=folder.parent) as scratch:
+            draft = Path(scratch) / "release"
+            draft.mkdir()
+            table.to_csv(draft / _DATA, index=False, lineterminator="\r\n")
+            (draft / _DESCRIPTION).write_text(text + "\n", encoding="utf-8")
+            draft.rename(folder)
+        return folder
+
+    def summary(self) -> Summary:
+        treatment = [
+            f"masked: {self.noise[name]!r}" if name in self.noise else "NOT MASKED"
+            for name in self.data.columns
+        ]
+        facts = dict(zip(self.data.columns, treatment, strict=True))
+        return Summary(f"Release of {len(self.data):,} records", facts, {})
+
+    def _describe(self, name: str) -> dict[str, Any]:
+        column: dict[str, Any] = {
+            "name": name,
+            "type": _KINDS.get(self.data[name].dtype.kind, "text"),
+        }
+        if name in self.noise:
+            column["noise"] = self.noise[name].describe()
+        if name in self.categories:
+            column["categories"] = self.categories[name]
+        return column
+
+    def __repr__(self) -> str:
+        return repr(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+
+def release(
+    data: pd.DataFrame,
+    noise: Mapping[str, Any],
+    *,
+    unmasked: Iterable[str] = (),
+    seed: int | None = None,
+) -> Release:
+    """Mask a table for publication.
+
+    Each column gets its own draws. The index is dropped and the rows are shuffled, since either
+    could give values away.
+
+    Parameters
+    ----------
+    data
+        The confidential table, holding only columns that are to go out.
+    noise
+        The law for each column to mask. A sample or an outside distribution is first summarised
+        in at most 256 uniform pieces; the draws come from that summary, and only it is published.
+    unmasked
+        Every column that goes out as it is. A column named in neither place is an error.
+    seed
+        Leave it out for confidential data. See `rb.mask`.
+    """
+    laws = {str(name): law.publishable() for name, law in column_laws(data, noise).items()}
+    _check_columns(data, laws, [unmasked] if isinstance(unmasked, str) else list(unmasked))
+    columns = {
+        name: multiply(data[name], laws[name], seed, name) if name in laws else data[name].array
+        for name in data.columns
+    }
+    secret = b"".join(np.nan_to_num(columns[name]).tobytes() for name in laws)
+    order = np.argsort(secret_uniforms(len(data), seed, b"shuffle" + secret))
+    table = pd.DataFrame(columns).iloc[order].reset_index(drop=True)
+    labels = {n: data[n].cat.categories.tolist() for n in laws if is_categorical(data[n])}
+    return Release(table, laws, labels)
+
+
+def read_release(folder: str | os.PathLike[str]) -> Release:
+    """Load a release that `Release.write` made. Nothing in its files is run."""
+    folder = Path(folder)
+    try:
+        description = json.loads((folder / _DESCRIPTION).read_text(encoding="utf-8"))
+        if description["format"] != _FORMAT or description["version"] != _VERSION:
+            raise ValueError(
+                f"it is {description['format']!r} version {description['version']!r}, "
+                "which may need a newer rrbayes"
+            )
+        columns = {column["name"]: column for column in description["columns"]}
+        text = pd.read_csv(folder / _DATA, dtype=str, keep_default_na=False, na_values=[""])
+        names = [name.removeprefix("'") for name in text.columns]
+        if names != list(columns) or len(text) != description["rows"]:
+            raise ValueError(f"the rows or columns of {_DATA} are not those in {_DESCRIPTION}")
+        text.columns = names
+        return Release(
+            pd.DataFrame({n: _from_text(text[n], c["type"]) for n, c in columns.items()}),
+            {n: from_description(c["noise"]) for n, c in columns.items() if "noise" in c},
+            {n: list(c["categories"]) for n, c in columns.items() if "categories" in c},
+        )
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{folder} is not a readable release ({type(error).__name__}: {error}). "
+            f"Give the folder that holds the provider's {_DATA} and {_DESCRIPTION}."
+        ) from error
+
+
+def _check_columns(data: pd.DataFrame, laws: dict[str, Noise], unmasked: list[str]) -> None:
+    require_columns(data, unmasked, "unmasked")
+    problems = {
+        "Column names must be text, unlike {}. Rename them.": [
+            name for name in data.columns if not (isinstance(name, str) and name)
+        ],
+        "{} cannot be both masked and unmasked. Choose one.": [n for n in unmasked if n in laws],
+        "{} would go out unmasked. Add each to noise=, name it in unmasked=, or drop it.": [
+            name for name in data.columns if name not in laws and name not in unmasked
+        ],
+        "The noise for {} is a constant, which hides nothing. Use noise that varies.": [
+            name for name, law in laws.items() if law.sd < 1e-9 * law.mean
+        ],
+    }
+    for problem, names in problems.items():
+        if names:
+            raise InputError(problem.format(listing(names, most=len(names))))
+
+
+def _as_text(column: Any) -> pd.Series:
+    return column.astype("string").str.replace(_RISKY_START, "'", regex=True)
+
+
+def _from_text(text: Any, kind: str) -> Any:
+    if kind == "number":
+        # Python's parser, unlike the fast one in pandas, gives back the very same floats.
+        whole = text.str.fullmatch(r"-?\d+", na=True).all()
+        return pd.to_numeric(text, dtype_backend="numpy_nullable") if whole else text.astype(float)
+    if kind == "boolean":
+        return text.map({"True": True, "False": False}).astype("boolean")
+    return pd.to_datetime(text, format="ISO8601") if kind == "date" else text.str.removeprefix("'")
