@@ -3,26 +3,45 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from rrbayes.errors import FitError, InputError, RRBayesError
+from rrbayes.errors import DesignWarning, FitError, InputError, RRBayesError
 
 if TYPE_CHECKING:
     from rrbayes import masking, noise
+    from rrbayes.core.families import Family
     from rrbayes.masking import disclosure_risk, mask, unmask
+    from rrbayes.model import Model
+    from rrbayes.survey import designs
+    from rrbayes.survey.design import unknown
+    from rrbayes.survey.moments import moments
 
 __all__ = [
+    "DesignWarning",
+    "Family",
     "FitError",
     "InputError",
+    "Model",
     "RRBayesError",
+    "designs",
     "disclosure_risk",
     "mask",
     "masking",
+    "moments",
     "noise",
+    "unknown",
     "unmask",
 ]
 
 # Names load on first use, so that importing the package costs nothing.
-_MODULES = {"masking": "masking", "noise": "noise"}
-_MEMBERS = {"disclosure_risk": "masking", "mask": "masking", "unmask": "masking"}
+_MODULES = {"designs": "survey.designs", "masking": "masking", "noise": "noise"}
+_MEMBERS = {
+    "Family": "core.families",
+    "Model": "model",
+    "moments": "survey.moments",
+    "unknown": "survey.design",
+    "disclosure_risk": "masking",
+    "mask": "masking",
+    "unmask": "masking",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,5 +1,6 @@
 """The package's exceptions, and the argument checks that every front end shares."""
 
+import warnings
 from collections.abc import Iterable
 from numbers import Integral, Real
 
@@ -14,6 +15,15 @@ class InputError(RRBayesError, ValueError):
 
 class FitError(RRBayesError, RuntimeError):
     """The data do not give a trustworthy estimate of this model."""
+
+
+class DesignWarning(UserWarning):
+    """The answers could hardly have come from the stated design."""
+
+
+def warn(message: str) -> None:
+    """Warn at the line that called the public function which calls this."""
+    warnings.warn(message, DesignWarning, stacklevel=3)
 
 
 def listing(values: Iterable[object], most: int = 12) -> str:

@@ -1,0 +1,116 @@
+"""Population quantities on the natural scale, with their delta-method ingredients."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from rrbayes.core.factors import Amount, Predictors
+from rrbayes.core.information import differentiate
+from rrbayes.core.likelihood import (
+    Problem,
+    linear_predictors,
+    log_prior_state,
+    pull_inside,
+    sum_over_chunks,
+)
+
+
+class Estimand(NamedTuple):
+    """A smooth function of population means of row features."""
+
+    features: Callable[[Predictors, Problem], Array]  # [features, rows]
+    finish: Callable[[Array], Array]  # [features] -> [quantities]
+
+
+class Linearised(NamedTuple):
+    """Estimands for each group of rows, on the leading axis."""
+
+    value: Array
+    gradient: Array  # by the parameters, on the last axis
+    covariate_variance: Array  # what the sampling of covariates adds
+    size: Array  # respondents in the group
+
+    def variance(self, covariance: Array) -> Array:
+        return (self.gradient @ covariance * self.gradient).sum(-1) + self.covariate_variance
+
+
+def shares(events: Array, given: Array) -> Estimand:
+    """P(event | given), where each row of both arrays marks a set of states."""
+
+    def features(predictors: Predictors, problem: Problem) -> Array:
+        return jnp.concatenate([events * given, given]) @ jnp.exp(
+            log_prior_state(predictors, problem)
+        )
+
+    return Estimand(features, lambda means: means[: len(events)] / means[len(events) :])
+
+
+def outcome_by_state(states: Array, problem: Problem) -> Estimand:
+    """For each set of states: its share, then the outcome's mean and variance or its shares."""
+    outcome, rows = problem.structure.outcome, problem.rows
+    assert outcome is not None
+    assert rows.outcome is not None
+    centre = rows.weight @ rows.outcome / rows.weight.sum()
+
+    def features(predictors: Predictors, problem: Problem) -> Array:
+        chance = jnp.exp(log_prior_state(predictors, problem))[:, None]
+        per_state = jnp.concatenate([chance, chance * outcome.expectations(predictors, centre)], 1)
+        return jnp.tensordot(states, per_state, 1).reshape(-1, chance.shape[-1])
+
+    def finish(means: Array) -> Array:
+        share, totals = jnp.split(means.reshape(len(states), -1), [1], axis=1)
+        given_state = totals / share
+        if isinstance(outcome, Amount):
+            offset, square = given_state.T
+            given_state = jnp.stack([centre + offset, square - offset**2], axis=1)
+        return jnp.concatenate([share, given_state], axis=1).ravel()
+
+    return Estimand(features, finish)
+
+
+def evaluate(estimand: Estimand, theta: Array, problem: Problem) -> Array:
+    """The estimand's value alone, over all rows."""
+    weight = problem.rows.weight
+    features = estimand.features(linear_predictors(theta, problem), problem)
+    return estimand.finish(features @ weight / weight.sum())
+
+
+def linearise(
+    estimand: Estimand, theta: Array, problem: Problem, groups: int = 1, least: float = 0.0
+) -> Linearised:
+    """The estimand in each of `rows.group`, after raising probabilities below `least` to it."""
+
+    def totals(chunk: Problem) -> tuple[Array, ...]:
+        rows = chunk.rows
+        weights = rows.weight[None]
+        if rows.group is not None:
+            weights *= rows.group == jnp.arange(groups)[:, None]
+        predictors = linear_predictors(theta, chunk)
+        predictors = pull_inside(predictors, chunk, least) if least else predictors
+
+        def features(predictors: Predictors) -> Array:
+            return estimand.features(predictors, chunk)
+
+        values = features(predictors)
+        gradient = [
+            jnp.einsum("gn,vcfn,vpn->gfcp", weights, differentiate(features, predictors, part), x)
+            for part, x in enumerate(rows.matrices)
+        ]
+        return (
+            weights.sum(1),
+            weights @ values.T,
+            jnp.einsum("gn,fn,en->gfe", weights, values, values),
+            jnp.concatenate([block.reshape(groups, len(values), -1) for block in gradient], -1),
+        )
+
+    def finish(size: Array, total: Array, squares: Array, gradient: Array) -> Linearised:
+        mean = total / size
+        jacobian = jax.jacfwd(estimand.finish)(mean)
+        spread = (jacobian @ (squares / size - jnp.outer(mean, mean)) * jacobian).sum(1)
+        sampling = jnp.maximum(spread, 0) / size
+        return Linearised(estimand.finish(mean), jacobian @ gradient / size, sampling, size)
+
+    return jax.vmap(finish)(*sum_over_chunks(totals, problem))

@@ -1,0 +1,175 @@
+"""Maximum likelihood for any problem: starting values, accelerated EM and plain EM."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from rrbayes.core.information import louis
+from rrbayes.core.likelihood import Problem, at_answer
+from rrbayes.core.solver import (
+    MAX_STEPS,
+    Expansion,
+    Optimum,
+    gain_tolerance,
+    leverage,
+    maximise,
+    select,
+    unstarted,
+)
+
+# A fit is weak when some row's linear predictor has a standard error above this.
+WEAK = 1.5
+RESTARTS = 8
+
+
+class Setup(NamedTuple):
+    """What a fit needs beside the problem. None of it depends on the answers."""
+
+    unbiased: Array  # weights that estimate each state without bias, [states, settings, answers]
+    projectors: tuple[Array, ...]  # for each part, [variants, terms]: constants to coefficients
+    reach: Array  # see `maximise`
+    precision: Array | None = None  # of a normal prior centred on `neutral_start`
+
+
+class Restriction(NamedTuple):
+    """Keeps the parameters on the plane `free @ theta + fixed`; `free` is a projection."""
+
+    free: Array
+    fixed: Array
+
+
+def moment_start(problem: Problem, setup: Setup) -> Array:
+    """Moment estimates pulled inside their range, with no effect of any covariate."""
+    return _start(problem, setup, at_answer(setup.unbiased, problem.rows))
+
+
+def neutral_start(problem: Problem, setup: Setup) -> Array:
+    """Equally likely states that share the outcome's pooled distribution."""
+    states = len(setup.unbiased)
+    return _start(problem, setup, jnp.full((states, 1), 1 / states))
+
+
+def _start(problem: Problem, setup: Setup, states: Array) -> Array:
+    rows, outcome = problem.rows, problem.structure.outcome
+    weight = rows.weight / rows.weight.sum()
+    targets: dict[int, Array] = {}
+    for factor in problem.structure.hidden:
+        targets |= factor.start((states * weight).sum(1))
+    if outcome is not None and rows.outcome is not None:
+        targets |= outcome.start(rows.outcome, weight, states * weight)
+    return jnp.concatenate(
+        [
+            (targets[part] * projector[:, None]).mean(0).ravel()
+            for part, projector in enumerate(setup.projectors)
+        ]
+    )
+
+
+class Objective(NamedTuple):
+    """The log-likelihood plus any log prior, in the form that `maximise` takes."""
+
+    problem: Problem
+    precision: Array | None
+    centre: Array
+    restriction: Restriction | None
+
+    @classmethod
+    def of(
+        cls, problem: Problem, setup: Setup, restriction: Restriction | None = None
+    ) -> "Objective":
+        return cls(problem, setup.precision, neutral_start(problem, setup), restriction)
+
+    @property
+    def size(self) -> Array:
+        return self.problem.rows.weight.sum()
+
+    def place(self, theta: Array) -> Array:
+        plane = self.restriction
+        return theta if plane is None else plane.free @ theta + plane.fixed
+
+    def log_prior(self, theta: Array) -> Array | float:
+        offset = theta - self.centre
+        return 0.0 if self.precision is None else -0.5 * offset @ self.precision @ offset
+
+    def __call__(self, theta: Array, em: Array | bool, anchor: Array | None = None) -> Expansion:
+        value, gradient, information = louis(theta, self.problem, em, anchor)
+        if self.precision is not None:
+            gradient -= self.precision @ (theta - self.centre)
+            information += self.precision
+        if self.restriction is not None:
+            free = self.restriction.free
+            held = (jnp.eye(len(theta)) - free) * (1 + jnp.abs(information).max())
+            gradient, information = free @ gradient, free @ information @ free + held
+        return Expansion(value + self.log_prior(theta), gradient, information)
+
+
+def accelerated_em(
+    objective: Objective,
+    start: Array,
+    reach: Array,
+    max_steps: Array | int = MAX_STEPS,
+    restarts: Array | int = RESTARTS,
+) -> Optimum:
+    """The best maximum found. The likelihood is not concave, so a weak fit is searched again."""
+    size = objective.size
+
+    def attempt(state: tuple[Array, Optimum, Optimum]) -> tuple[Array, Optimum, Optimum]:
+        number, first, best = state
+        point = jnp.where(number == 0, start, _restart(number - 1, first, start, reach))
+        found = maximise(objective, objective.place(point), size, reach, max_steps)
+        better = (found.value > best.value + 1e4 * gain_tolerance(size)) | ~best.converged
+        # A variance spike never converges, so it cannot displace a regular maximum.
+        keep = (number == 0) | (found.converged & better)
+        return number + 1, select(number == 0, found, first), select(keep, found, best)
+
+    def unfinished(state: tuple[Array, Optimum, Optimum]) -> Array:
+        number, first, _ = state
+        return is_weak(first, reach) & (number <= restarts)
+
+    nowhere = unstarted(start)
+    return jax.lax.while_loop(unfinished, attempt, (jnp.int32(0), nowhere, nowhere))[2]
+
+
+def is_weak(optimum: Optimum, reach: Array) -> Array:
+    loose = leverage(optimum.directions, reach) ** 2 > WEAK**2 * optimum.curvatures
+    return ~optimum.converged | loose.any()
+
+
+def _restart(number: Array, first: Optimum, start: Array, reach: Array) -> Array:
+    """Points on both sides of the first maximum, along its least certain directions."""
+    which = (number // 2) % len(start)
+    spread = jnp.minimum(3 / jnp.sqrt(jnp.abs(first.curvatures)), 3.0)
+    spread = jnp.where(
+        first.flat, jnp.minimum(spread, 6 / leverage(first.directions, reach)), spread
+    )
+    centre = first.theta - first.along_flat(first.theta - start)
+    centre = jnp.where(first.converged, centre, start)
+    return centre + (1 - 2 * (number % 2)) * spread[which] * first.directions[:, which]
+
+
+def plain_em(
+    objective: Objective, start: Array, reach: Array, max_steps: int
+) -> tuple[Optimum, Array, Array]:
+    """Textbook EM with full M steps: the last point, every iterate and its objective."""
+    size = objective.size
+
+    def iterate(state: tuple[Optimum, Array, Array, Array]) -> tuple[Optimum, Array, Array, Array]:
+        last, theta, path, values = state
+        # EM's steps shrink long before it arrives, so Louis's information judges the distance.
+        here = maximise(objective, theta, size, reach, max_steps=1)._replace(steps=last.steps + 1)
+        following = maximise(lambda point, _: objective(point, True, theta), theta, size, reach)
+        return (
+            here,
+            following.theta,
+            path.at[last.steps].set(theta),
+            values.at[last.steps].set(here.value),
+        )
+
+    def unfinished(state: tuple[Optimum, Array, Array, Array]) -> Array:
+        return ~state[0].converged & (state[0].steps < max_steps)
+
+    first = (unstarted(start), start, jnp.zeros((max_steps, len(start))), jnp.zeros(max_steps))
+    last, _, path, values = jax.lax.while_loop(unfinished, iterate, first)
+    return last, path, values

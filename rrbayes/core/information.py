@@ -1,0 +1,133 @@
+"""Scores and Louis's information: autodiff per row in predictor space, then one contraction."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from rrbayes.core.factors import Predictors
+from rrbayes.core.likelihood import (
+    Problem,
+    linear_predictors,
+    log_joint,
+    marginalise,
+    pull_inside,
+    sum_over_chunks,
+)
+from rrbayes.core.solver import Expansion
+
+
+def differentiate(function: Callable[[Predictors], Any], predictors: Predictors, part: int) -> Any:
+    """Each row's derivative by each of one part's predictors, on new axes [variants, columns]."""
+    variants, columns, rows = predictors[part].shape
+
+    def along(unit: Array) -> Any:
+        tangent = jnp.broadcast_to(unit, (variants, columns, rows))
+        vary = lambda own: function((*predictors[:part], own, *predictors[part + 1 :]))  # noqa: E731
+        return jax.jvp(vary, (predictors[part],), (tangent,))[1]
+
+    units = jnp.eye(variants * columns).reshape(-1, variants, columns, 1)
+    return jax.tree.map(
+        lambda d: d.reshape(variants, columns, *d.shape[1:]), jax.vmap(along)(units)
+    )
+
+
+def louis(
+    theta: Array, problem: Problem, complete: Array | bool = False, anchor: Array | None = None
+) -> Expansion:
+    """The log-likelihood with its score and observed information, by Louis (1982).
+
+    The observed information is the expected complete information less the missing information,
+    which is the posterior covariance of the complete score. `complete` leaves that term out.
+    With an `anchor` too, this expands EM's surrogate: the expected complete log-likelihood under
+    the states' posterior at the anchor.
+    """
+    return sum_over_chunks(partial(_louis, theta, complete, anchor), problem)
+
+
+def _louis(
+    theta: Array, complete: Array | bool, anchor: Array | None, problem: Problem
+) -> Expansion:
+    weight, matrices = problem.rows.weight, problem.rows.matrices
+    joint_of = partial(log_joint, problem=problem)
+    predictors = linear_predictors(theta, problem)
+    joint = joint_of(predictors)
+    if anchor is None:
+        values, posterior = marginalise(joint)
+    else:
+        posterior = marginalise(joint_of(linear_predictors(anchor, problem)))[1]
+        values = (posterior * joint).sum(0)
+
+    def expected_score(predictors: Predictors) -> Predictors:
+        return jax.vjp(joint_of, predictors)[1](posterior)[0]
+
+    parts = range(len(matrices))
+    scores = [differentiate(joint_of, predictors, a) for a in parts]
+    means = [(score * posterior).sum(2) for score in scores]
+    centred = [score - mean[:, :, None] for score, mean in zip(scores, means, strict=True)]
+    blocks: dict[tuple[int, int], Array] = {}
+    for a in parts:
+        second = differentiate(expected_score, predictors, a)
+        for b in parts[a:]:
+            missing = (centred[a][:, :, None, None] * posterior * centred[b]).sum(4)
+            per_row = -(second[b] + jnp.where(complete, 0, missing)) * weight
+            blocks[a, b] = _contract(matrices[a], per_row, matrices[b])
+            blocks[b, a] = blocks[a, b] if a == b else blocks[a, b].mT
+    information = jnp.block([[blocks[a, b] for b in parts] for a in parts])
+    gradient = [((means[a] * weight) @ matrices[a].mT).sum(0).ravel() for a in parts]
+    return Expansion(weight @ values, jnp.concatenate(gradient), information)
+
+
+def _contract(left: Array, per_row: Array, right: Array) -> Array:
+    """Sum predictor-space matrices [v, c, u, d, rows] over rows, in coefficient space."""
+    half = (per_row[:, :, None] * left[:, None, :, None, None]).sum(0)
+    full = jnp.einsum("cpudn,uqn->cpdq", half, right)
+    return full.reshape(full.shape[0] * full.shape[1], -1)
+
+
+def row_gradients(
+    function: Callable[[Predictors], Array], predictors: Predictors, problem: Problem
+) -> Array:
+    """Each row's gradient of `function` [quantities, rows], as [parameters, quantities, rows]."""
+    blocks = []
+    for part, matrix in enumerate(problem.rows.matrices):
+        slopes = differentiate(function, predictors, part)
+        blocks.append((slopes[:, :, None] * matrix[:, None, :, None]).sum(0))
+    return jnp.concatenate([block.reshape(-1, *block.shape[2:]) for block in blocks])
+
+
+def row_scores(predictors: Predictors, problem: Problem) -> Array:
+    """The score of one respondent in each row, [parameters, rows]."""
+
+    def logliks(predictors: Predictors) -> Array:
+        return marginalise(log_joint(predictors, problem))[0][None]
+
+    return row_gradients(logliks, predictors, problem)[:, 0]
+
+
+def expected_information(theta: Array, problem: Problem, least: float = 0.0) -> Array:
+    """The score's covariance over all answers that the device could give, at the rows' outcomes.
+
+    Without an outcome this is Fisher's information. With `least`, probabilities at 0 are first
+    raised to it: at a boundary, that gives the limit which the observed information lacks.
+    """
+
+    def on_chunk(chunk: Problem) -> Array:
+        predictors = linear_predictors(theta, chunk)
+        predictors = pull_inside(predictors, chunk, least) if least else predictors
+        unasked = replace(chunk, log_device=jnp.zeros_like(chunk.log_device))
+        before = marginalise(log_joint(predictors, unasked))[0]
+
+        def add_answer(answer: Array, total: Array) -> Array:
+            given = chunk.with_rows(answer=jnp.full_like(chunk.rows.answer, answer))
+            chance = jnp.exp(marginalise(log_joint(predictors, given))[0] - before)
+            scores = row_scores(predictors, given)
+            return total + (scores * (chance * chunk.rows.weight)) @ scores.T
+
+        return jax.lax.fori_loop(0, chunk.log_device.shape[-1], add_answer, 0 * jnp.diag(theta))
+
+    return sum_over_chunks(on_chunk, problem)

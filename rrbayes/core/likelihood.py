@@ -1,0 +1,147 @@
+"""The one survey model: a finite hidden state per respondent, written once as `log_joint`."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from rrbayes.core.factors import Amount, Category, Hidden, Predictors, draw_category
+
+T = TypeVar("T")
+
+# Stands for log 0, so that a zero weight times it is 0 and not NaN.
+IMPOSSIBLE = -1e30
+
+
+@dataclass(frozen=True)
+class Structure:
+    """What a model is made of. It is static: equal structures share compiled programs."""
+
+    columns: tuple[int, ...]  # predictors per variant, for each part
+    hidden: tuple[Hidden, ...]
+    outcome: Amount | Category | None
+
+    @property
+    def factors(self) -> tuple[Hidden | Amount | Category, ...]:
+        return self.hidden if self.outcome is None else (*self.hidden, self.outcome)
+
+
+class Rows(NamedTuple):
+    """Respondents, or cells of identical ones, on the last axis."""
+
+    matrices: tuple[Array, ...]  # for each part, [variants, terms, rows]
+    setting: Array  # which of the device's matrices applies
+    answer: Array
+    outcome: Array | None
+    weight: Array
+    group: Array | None = None
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Problem:
+    """A model with its data. Rows from `used` on are padding of zero weight."""
+
+    structure: Structure = field(metadata={"static": True})
+    log_device: Array  # log P(answer | state), [states, settings, answers]
+    rows: Rows
+    used: Array
+
+    @property
+    def part_slices(self) -> list[slice]:
+        """Where each part's coefficients, [columns, terms], lie in the parameter vector."""
+        slices, start = [], 0
+        for columns, matrix in zip(self.structure.columns, self.rows.matrices, strict=True):
+            slices.append(slice(start, start := start + columns * matrix.shape[-2]))
+        return slices
+
+    def with_rows(self, **changes: Array) -> "Problem":
+        return replace(self, rows=self.rows._replace(**changes))
+
+
+def linear_predictors(theta: Array, problem: Problem) -> Predictors:
+    parts = zip(problem.part_slices, problem.structure.columns, problem.rows.matrices, strict=True)
+    return tuple(theta[where].reshape(columns, -1) @ matrix for where, columns, matrix in parts)
+
+
+def pull_inside(predictors: Predictors, problem: Problem, least: float) -> Predictors:
+    """The predictors with every probability or rate that lies below `least` raised to it."""
+    pulled = dict(enumerate(predictors))
+    for factor in problem.structure.factors:
+        pulled |= factor.pull_inside(predictors, least)
+    return tuple(pulled.values())
+
+
+def log_prior_state(predictors: Predictors, problem: Problem) -> Array:
+    """log P(state | covariates), [states, rows]."""
+    first, *rest = (factor.log_probability(predictors) for factor in problem.structure.hidden)
+    return sum(rest, first)
+
+
+def log_joint(predictors: Predictors, problem: Problem) -> Array:
+    """log P(state, answer, outcome | covariates) of each row on its own, [states, rows]."""
+    rows, outcome = problem.rows, problem.structure.outcome
+    joint = log_prior_state(predictors, problem) + at_answer(problem.log_device, rows)
+    if outcome is not None and rows.outcome is not None:
+        joint += outcome.log_probability(predictors, rows.outcome)
+    return joint
+
+
+def at_answer(table: Array, rows: Rows) -> Array:
+    """Each row's entry of a table [..., settings, answers]."""
+    flat = table.reshape(*table.shape[:-2], -1)
+    return jnp.take(flat, rows.setting * table.shape[-1] + rows.answer, axis=-1, mode="clip")
+
+
+def marginalise(joint: Array) -> tuple[Array, Array]:
+    """Each row's log-likelihood, and its posterior over states: the E step."""
+    peak = jax.lax.stop_gradient(joint.max(0))
+    scaled = jnp.exp(joint - peak)
+    total = scaled.sum(0)
+    return peak + jnp.log(total), scaled / total
+
+
+def row_logliks(theta: Array, problem: Problem) -> Array:
+    """The log-likelihood of one respondent in each row."""
+    return marginalise(log_joint(linear_predictors(theta, problem), problem))[0]
+
+
+def loglik(theta: Array, problem: Problem) -> Array:
+    return problem.rows.weight @ row_logliks(theta, problem)
+
+
+def draw(key: Array, theta: Array, problem: Problem) -> tuple[Problem, Array]:
+    """The problem with fresh answers and outcomes, one respondent a row, and their states."""
+    state_key, answer_key, outcome_key = jax.random.split(key, 3)
+    predictors = linear_predictors(theta, problem)
+    state = draw_category(state_key, jnp.exp(log_prior_state(predictors, problem)))
+    chances = jnp.exp(problem.log_device)[state, problem.rows.setting].T
+    drawn = problem.with_rows(answer=draw_category(answer_key, chances))
+    if (outcome := problem.structure.outcome) is not None:
+        drawn = drawn.with_rows(outcome=outcome.draw(outcome_key, predictors, state))
+    return drawn, state
+
+
+def sum_over_chunks(function: Callable[[Problem], T], problem: Problem) -> T:
+    """Add up `function` over cache-sized chunks of rows, skipping those that are all padding."""
+    capacity = problem.rows.weight.shape[-1]
+    size = math.gcd(capacity, 1024 if jax.default_backend() == "cpu" else 2**18)
+    if size == capacity or size < 512:
+        return function(problem)
+
+    @jax.jit  # so that the shape query and the loop share one trace
+    def on_chunk(problem: Problem, index: Array) -> T:
+        def cut(array: Array) -> Array:
+            return jax.lax.dynamic_slice_in_dim(array, index * size, size, -1)
+
+        return function(replace(problem, rows=jax.tree.map(cut, problem.rows)))
+
+    chunks = (problem.used + size - 1) // size
+    zero = jax.tree.map(jnp.zeros_like, on_chunk.eval_shape(problem, chunks))
+    return jax.lax.fori_loop(
+        0, chunks, lambda index, total: jax.tree.map(jnp.add, total, on_chunk(problem, index)), zero
+    )

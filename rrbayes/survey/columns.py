@@ -1,0 +1,137 @@
+"""Reading and checking the columns of a user's table."""
+
+from collections.abc import Mapping
+from difflib import get_close_matches
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from rrbayes.errors import InputError, listing
+
+Column = np.ndarray | pd.Categorical
+
+
+def as_frame(data: Any) -> pd.DataFrame:
+    """The user's table, safe from their later edits (pandas copies on write)."""
+    if isinstance(data, pd.DataFrame):
+        return data.copy(deep=False)
+    if not isinstance(data, Mapping):
+        raise InputError(
+            f"The data must be a pandas DataFrame or a dict of columns, not {type(data).__name__}."
+        )
+    try:
+        return pd.DataFrame(dict(data))
+    except ValueError as error:
+        raise InputError(f"The columns do not form a table: {error}.") from None
+
+
+def column(frame: pd.DataFrame, name: str) -> pd.Series:
+    if not isinstance(name, str):
+        raise InputError(f"Expected the name of a column, but got a {type(name).__name__}.")
+    if name not in frame.columns:
+        close = get_close_matches(name, [str(own) for own in frame.columns], 1)
+        hint = f"Did you mean {close[0]!r}?" if close else f"They have {listing(frame.columns)}."
+        raise InputError(f"The data have no column {name!r}. {hint}")
+    found = frame[name]
+    if not isinstance(found, pd.Series):
+        raise InputError(f"The data have several columns named {name!r}. Rename all but one.")
+    return found
+
+
+def refuse_cell(series: pd.Series, bad: np.ndarray, problem: str) -> NoReturn:
+    row = int(np.argmax(bad))
+    raise InputError(
+        f"Column {series.name!r} holds {listing([series.iloc[row]])} in row "
+        f"{listing([series.index[row]])}, {problem}"
+    )
+
+
+def numbers(series: pd.Series) -> np.ndarray:
+    """The column as floats, NaN where it is blank."""
+    if types.is_numeric_dtype(series.dtype) and not types.is_complex_dtype(series.dtype):
+        values = series.to_numpy(float)
+    else:
+        text = categories(series)
+        values = np.append(_parsed(text.categories), np.nan)[text.codes]
+        if (bad := np.isnan(values) & (text.codes >= 0)).any():
+            refuse_cell(series, bad, "which is not a number. Correct it or leave it blank.")
+    if (bad := np.isinf(values)).any():
+        refuse_cell(series, bad, "which is not finite. Correct it or leave it blank.")
+    return values
+
+
+def categories(series: pd.Series) -> pd.Categorical:
+    """The column's levels, sorted unless declared, without the spaces around them."""
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        codes, found = series.cat.codes.to_numpy(), series.cat.categories
+    else:
+        codes, found = pd.factorize(series.array)
+    trimmed = [value.strip() if isinstance(value, str) else value for value in found]
+    levels = [value for value in dict.fromkeys(trimmed) if value != ""]
+    if not isinstance(series.dtype, pd.CategoricalDtype):
+        levels.sort(key=lambda value: (isinstance(value, str), value))
+    position = {level: index for index, level in enumerate(levels)}
+    lookup = np.array([*(position.get(value, -1) for value in trimmed), -1])
+    return pd.Categorical.from_codes(lookup[codes], pd.Index(levels), validate=False)
+
+
+def covariate(series: pd.Series, as_category: bool = False) -> Column:
+    """Numbers as numbers and text as categories, unless the text looks like damaged numbers."""
+    dtype = series.dtype
+    if types.is_numeric_dtype(dtype):
+        return numbers(series)
+    if as_category or isinstance(dtype, pd.CategoricalDtype):
+        return categories(series)
+    if dtype.kind in "mM" or isinstance(dtype, pd.PeriodDtype):
+        raise InputError(
+            f"Column {series.name!r} holds dates or times. Convert it to a number, such as days "
+            f"since the start, or write C({series.name}) for one level each."
+        )
+    if types.infer_dtype(series) in ("boolean", "integer", "floating", "mixed-integer-float"):
+        return numbers(series)
+    text = categories(series)
+    numeric = text.categories.astype(str).str.fullmatch(r"[-+$€£]?[\d.,' ]*\d(?:[eE][-+]?\d+)?%?")
+    rows = np.append(numeric, False)[text.codes]
+    if rows.sum() > 0.5 * (text.codes >= 0).sum():
+        damaged = np.append(np.isnan(_parsed(text.categories)), False)[text.codes]
+        refuse_cell(
+            series,
+            damaged if damaged.any() else rows,
+            "so it is text, though most of it looks like numbers. Convert it with pd.to_numeric, "
+            f"or write C({series.name}) if its values are categories.",
+        )
+    return text
+
+
+def respondent_counts(series: pd.Series) -> np.ndarray:
+    counts = numbers(series)
+    if (bad := ~(counts >= 0) | (counts != np.round(counts))).any():
+        refuse_cell(
+            series,
+            bad,
+            "but counts= needs whole numbers of respondents, 0 or more. Sampling weights are not "
+            "counts: they have a different variance.",
+        )
+    return counts
+
+
+def is_blank(values: Column) -> np.ndarray:
+    return values.codes < 0 if isinstance(values, pd.Categorical) else np.isnan(values)
+
+
+def distinct_rows(columns: list[Column], rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's pattern across `columns`, and the first row with each pattern."""
+    pattern = np.zeros(rows, np.int64)
+    for values in columns:
+        own = values.codes if isinstance(values, pd.Categorical) else values
+        codes, found = pd.factorize(own, use_na_sentinel=False)
+        pattern = pd.factorize(pattern * len(found) + codes)[0] if pattern.any() else codes
+    first = np.empty(pattern.max(initial=-1) + 1, np.int64)
+    first[pattern[::-1]] = np.arange(rows - 1, -1, -1)
+    return pattern, first
+
+
+def _parsed(levels: pd.Index) -> np.ndarray:
+    return np.asarray(pd.to_numeric(levels.astype(object), errors="coerce"), float)

@@ -1,0 +1,138 @@
+"""Running the engines on a prepared model, and turning their verdict into a result or an error."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import jax
+import numpy as np
+
+from rrbayes.core import fitting
+from rrbayes.core.fitting import Objective, Restriction, Setup
+from rrbayes.core.likelihood import Problem
+from rrbayes.core.solver import MAX_STEPS, Optimum
+from rrbayes.core.verdict import NEGLIGIBLE, Status, is_regular, verdict
+from rrbayes.errors import FitError, listing
+from rrbayes.precision import float64
+from rrbayes.survey.contradictions import contradictions
+from rrbayes.survey.prepare import Prepared
+
+MAX_PLAIN_STEPS = 10_000
+
+
+@dataclass(frozen=True)
+class Solution:
+    """A maximum in the fitted parameters, as NumPy arrays."""
+
+    optimum: Optimum
+    loglik: float
+    path: np.ndarray | None = None  # plain EM's iterates, and the objective at each
+    values: np.ndarray | None = None
+
+
+@jax.jit
+def _accelerated(
+    problem: Problem, setup: Setup, plane: Restriction, start: jax.Array, steps: int, restarts: int
+) -> tuple[Optimum, jax.Array]:
+    objective = Objective.of(problem, setup, plane)
+    start = jax.numpy.where(jax.numpy.isnan(start), fitting.moment_start(problem, setup), start)
+    best = fitting.accelerated_em(objective, start, setup.reach, steps, restarts)
+    return best, best.value - objective.log_prior(best.theta)
+
+
+@partial(jax.jit, static_argnums=2)
+def _plain(
+    problem: Problem, setup: Setup, steps: int
+) -> tuple[Optimum, jax.Array, jax.Array, jax.Array]:
+    objective, start = Objective.of(problem, setup), fitting.moment_start(problem, setup)
+    last, path, values = fitting.plain_em(objective, start, setup.reach, steps)
+    return last, last.value - objective.log_prior(last.theta), path, values
+
+
+_verdict = jax.jit(verdict)
+
+
+@float64
+def maximum(
+    prepared: Prepared,
+    setup: Setup,
+    max_steps: int | None = None,
+    plane: Restriction | None = None,
+    start: np.ndarray | None = None,
+    restarts: int = fitting.RESTARTS,
+) -> Solution:
+    """Accelerated EM, from the moment estimates unless given a `start`."""
+    size = len(setup.reach)
+    plane = plane or Restriction(np.eye(size), np.zeros(size))  # pyright: ignore[reportArgumentType]
+    start = np.full(size, np.nan) if start is None else start
+    found = _accelerated(prepared.on_device, setup, plane, start, max_steps or MAX_STEPS, restarts)
+    optimum, loglik = jax.tree.map(np.array, found)
+    return Solution(optimum, float(loglik))
+
+
+@float64
+def plain_maximum(prepared: Prepared, setup: Setup, max_steps: int | None) -> Solution:
+    found = _plain(prepared.on_device, setup, max_steps or MAX_PLAIN_STEPS)
+    optimum, loglik, path, values = jax.tree.map(np.array, found)
+    return Solution(optimum, float(loglik), path[: optimum.steps], values[: optimum.steps])
+
+
+def holding(rows: np.ndarray, values: np.ndarray) -> Restriction:
+    """The plane on which `rows @ theta` equals `values`."""
+    lengths = np.linalg.norm(rows, axis=1)
+    inverse = np.linalg.pinv(rows / lengths[:, None])
+    free = np.eye(rows.shape[1]) - inverse @ (rows / lengths[:, None])
+    return Restriction(free, inverse @ (values / lengths))  # pyright: ignore[reportArgumentType]
+
+
+@float64
+def judge(prepared: Prepared, solution: Solution) -> Status:
+    """`CONVERGED` or `BOUNDARY`. Any other verdict raises."""
+    optimum = solution.optimum
+    if is_regular(optimum, prepared.problem):
+        return Status.CONVERGED
+    status = Status(int(_verdict(optimum, prepared.on_device, prepared.continuous)))
+    if status in (Status.CONVERGED, Status.BOUNDARY):
+        return status
+    raise FitError(
+        " ".join(
+            [
+                _explain(status, prepared, solution),
+                *contradictions(prepared.respondents, prepared.spec.design),
+            ]
+        )
+    )
+
+
+def on_flat(prepared: Prepared, optimum: Optimum) -> np.ndarray:
+    """Which coefficients move along a flat direction."""
+    if not optimum.flat.any():
+        return np.zeros(len(optimum.theta), bool)
+    moves = prepared.to_coefficients @ (optimum.directions * optimum.flat)
+    return np.linalg.norm(moves, axis=1) > NEGLIGIBLE * np.linalg.norm(
+        prepared.to_coefficients, axis=1
+    )
+
+
+def _explain(status: Status, prepared: Prepared, solution: Solution) -> str:
+    loose = on_flat(prepared, solution.optimum)
+    if status is Status.RUNAWAY:
+        loose &= prepared.continuous.any(1)
+    terms = listing(f"{part}: {term}" for part, term in prepared.labels[loose])
+    steps = int(solution.optimum.steps)
+    unconverged = (
+        f"Plain EM is still moving after {steps:,} iterations. Raise max_iterations, or leave "
+        "method= out for the accelerated fit."
+        if solution.path is not None
+        else f"The fit did not converge in {steps:,} steps{f', moving along {terms}' if terms else ''}. "
+        'Raise max_iterations, simplify the model, or pass prior="weak".'
+    )
+    return {
+        Status.RUNAWAY: f"The likelihood has no finite maximum: {terms} can grow without bound, "
+        'because these answers say too little about the model. Pass prior="weak" or remove terms.',
+        Status.UNIDENTIFIED: f"These data do not identify {terms}: many values fit equally well. "
+        "Remove those terms, or use a design that tells them apart.",
+        Status.COLLAPSED: f"The scale of {prepared.spec.outcome!r} collapses onto a few values in "
+        "one state or group, where the likelihood is unbounded and the fit means nothing. Use a "
+        'common scale (leave scale= out) or pass prior="weak".',
+        Status.UNCONVERGED: unconverged,
+    }[status]

@@ -1,0 +1,108 @@
+"""Parsing formulas: which columns they read, and in which terms."""
+
+import ast
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import pairwise
+
+from formulaic import Formula, SimpleFormula
+from formulaic.errors import FormulaicError
+from formulaic.parser.types import Factor, Term
+
+from rrbayes.errors import InputError
+
+_MODULES = ("np", "contr")
+_CONTRASTS = ("Treatment", "Sum", "Helmert", "Diff", "Poly")
+_QUOTED = r"""`[^`]*`|"[^"]*"|'[^']*'"""
+_DOTTED = r"(?<![\w.])[^\W\d]\w*(?:\.\w+)+(?![\w.]|\s*\()"
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The right side of a formula."""
+
+    text: str
+    terms: tuple[Term, ...]
+    variables: tuple[str, ...]
+    declared_categories: frozenset[str]  # variables inside C()
+    alone: dict[Term, str]  # terms that are one bare variable, which no other term involves
+    by_row: bool  # whether each row's columns depend on that row alone
+
+    @property
+    def has_intercept(self) -> bool:
+        return any(term.degree == 0 for term in self.terms)
+
+
+def split(formula: str, argument: str) -> tuple[list[str], Terms]:
+    """The column names on the left of a formula, and its right side."""
+    sides = _pieces(formula, "~") if isinstance(formula, str) else []
+    names = [name.strip().strip("`") for name in _pieces(sides[0], "+")] if sides else []
+    if len(sides) != 2 or not all(names):
+        raise InputError(f"{argument}={formula!r} must be a formula such as 'y ~ 1' or 'y ~ age'.")
+    return names, right_side(sides[1])
+
+
+@lru_cache(maxsize=256)
+def right_side(text: str) -> Terms:
+    text = text.strip().removeprefix("~").strip()
+    try:
+        formula = Formula(_as_python(text))
+    except (FormulaicError, SyntaxError) as error:
+        reason = str(error).splitlines()[0]
+        raise InputError(f"The formula '~ {text}' cannot be read: {reason}") from None
+    if not isinstance(formula, SimpleFormula) or not len(formula) or not text:
+        raise InputError(f"'~ {text}' must list at least one term, such as '~ 1' or '~ age + sex'.")
+    terms = tuple(formula)
+    factors = [factor for term in terms for factor in term.factors]
+    reads = {factor: _variables(factor) for factor in factors}
+    bare = {f for f in factors if f.eval_method is Factor.EvalMethod.LOOKUP}
+    coded = {f for f in factors if re.fullmatch(r"C\((`[^`]*`|\w+)(,.*)?\)", f.expr)}
+    return Terms(
+        text,
+        terms,
+        tuple(dict.fromkeys(name for names in reads.values() for name in names)),
+        frozenset(name for factor in coded for name in reads[factor]),
+        {
+            term: term.factors[0].expr
+            for term in terms
+            if term.degree == 1 and term.factors[0] in bare and factors.count(term.factors[0]) == 1
+        },
+        all(factor in bare | coded or not reads[factor] for factor in factors),
+    )
+
+
+def term_variables(term: Term) -> set[str]:
+    return {name for factor in term.factors for name in _variables(factor)}
+
+
+def _as_python(text: str) -> str:
+    """Read R's spellings: ^ is a power (in Python it is XOR), and names may hold dots."""
+
+    def respell(match: re.Match[str]) -> str:
+        token = match[0]
+        if token == "^":
+            return "**"
+        keep = token[0] in "`\"'" or token.split(".")[0] in _MODULES
+        return token if keep else f"`{token}`"
+
+    return re.sub(rf"{_QUOTED}|{_DOTTED}|\^", respell, text)
+
+
+def _pieces(text: str, separator: str) -> list[str]:
+    masked = re.sub(_QUOTED, lambda match: "_" * len(match[0]), text)
+    cuts = [-1, *(at for at, letter in enumerate(masked) if letter == separator), len(text)]
+    return [text[start + 1 : stop] for start, stop in pairwise(cuts)]
+
+
+def _variables(factor: Factor) -> list[str]:
+    # formulaic's own list leaves out the arguments of stateful transforms such as scale().
+    if factor.eval_method is not Factor.EvalMethod.PYTHON:
+        return [factor.expr] if factor.eval_method is Factor.EvalMethod.LOOKUP else []
+    source = re.sub(r"`([^`]*)`", lambda match: f"Q({match[1]!r})", factor.expr)
+    nodes = list(ast.walk(ast.parse(source)))
+    calls = [node for node in nodes if isinstance(node, ast.Call)]
+    quoted = [ast.literal_eval(c.args[0]) for c in calls if ast.unparse(c.func) == "Q" and c.args]
+    callees = [call.func for call in calls]
+    names = [node.id for node in nodes if isinstance(node, ast.Name) and node not in callees]
+    return [*quoted, *(name for name in names if name not in _MODULES + _CONTRASTS)]

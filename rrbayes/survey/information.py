@@ -1,0 +1,77 @@
+"""Louis's decomposition of the information, on the scale of the coefficients."""
+
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+import pandas as pd
+
+from rrbayes.core.information import louis
+from rrbayes.precision import float64
+from rrbayes.survey.prepare import Prepared
+from rrbayes.tables import Summary
+
+_louis = jax.jit(louis)
+
+
+@dataclass(frozen=True, repr=False)
+class Information:
+    """The likelihood's information about the coefficients: `observed` = `complete` - `missing`.
+
+    Attributes
+    ----------
+    complete
+        What the data would hold if the hidden states were seen, in expectation given the data.
+    missing
+        The covariance of the complete score given the data: what hiding the states costs.
+    observed
+        The negative Hessian of the log-likelihood.
+    fraction_missing
+        For each coefficient, the share of its variance that is due to the hidden states.
+    largest_fraction
+        The same for the worst combination of coefficients. Plain EM converges at this rate.
+    """
+
+    complete: pd.DataFrame
+    missing: pd.DataFrame
+    observed: pd.DataFrame
+    fraction_missing: pd.Series
+    largest_fraction: float
+
+    def summary(self) -> Summary:
+        facts = {"largest fraction missing": f"{self.largest_fraction:.3f}"}
+        diagonals = {
+            name: np.diag(getattr(self, name)) for name in ("complete", "missing", "observed")
+        }
+        table = pd.DataFrame({**diagonals, "fraction_missing": self.fraction_missing})
+        return Summary("Louis information", facts, {"Diagonals": table})
+
+    def __repr__(self) -> str:
+        return repr(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+
+@float64
+def decompose(
+    prepared: Prepared, theta: np.ndarray, free: np.ndarray, finite: np.ndarray
+) -> Information:
+    """`free` has the directions that are not flat in its columns; `finite` marks coefficients."""
+    complete, observed = (
+        np.array(_louis(theta, prepared.on_device, em).information) for em in (True, False)
+    )
+    inner = [free.T @ matrix @ free for matrix in (complete, observed)]
+    moves = prepared.to_coefficients @ free
+    if_seen, as_is = ((moves @ np.linalg.inv(matrix) * moves).sum(1) for matrix in inner)
+    fractions = 1 - np.divide(if_seen, as_is, out=np.full(len(theta), np.nan), where=finite)
+    kept = np.linalg.eigvals(np.linalg.solve(*inner)).real
+    back, labels = np.linalg.inv(prepared.to_coefficients), prepared.labels
+    return Information(
+        *(
+            pd.DataFrame(back.T @ m @ back, labels, labels)
+            for m in (complete, complete - observed, observed)
+        ),
+        pd.Series(fractions, labels, name="fraction_missing"),
+        float(1 - kept.min()) if len(kept) else np.nan,
+    )

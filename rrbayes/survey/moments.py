@@ -1,0 +1,208 @@
+"""Bourke's simple estimators, which assume nothing about the other variable's distribution."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rrbayes.core import moments as kernels
+from rrbayes.core.intervals import moment_variance, share_interval
+from rrbayes.errors import InputError, listing, warn
+from rrbayes.survey import columns
+from rrbayes.survey.answers import AnswerMap
+from rrbayes.survey.composites import check_design
+from rrbayes.survey.contradictions import contradictions
+from rrbayes.survey.design import MAX_STATES, Design, check_informative
+from rrbayes.survey.respondents import Respondents, read_respondents
+from rrbayes.survey.specification import Variable
+from rrbayes.tables import Summary, critical_value, estimate_table
+
+
+def moments(
+    data: Any,
+    response: str | Sequence[str],
+    design: Design,
+    variable: str | None = None,
+    *,
+    categorical: bool = False,
+    counts: str | None = None,
+    answers: AnswerMap | None = None,
+) -> "Moments":
+    """Estimate the hidden states' shares, and a variable's distribution in each, by moments.
+
+    Parameters
+    ----------
+    data
+        A table with one respondent a row, or one cell a row with `counts`.
+    response
+        The column of randomized answers, or a list of them for a joint design.
+    design
+        A design whose probabilities are all known.
+    variable
+        A directly observed column. Numbers get a mean and a variance for each state (Bourke's
+        eq. 2.4 and 2.5); text, booleans and categoricals get shares (eq. 2.1).
+    categorical
+        Treat a numeric `variable` as categories.
+    counts
+        The column that says how many respondents each row stands for.
+    answers
+        What each recorded value means, such as ``{1: "yes", 2: "no", 9: None}``.
+    """
+    responses = [response] if isinstance(response, str) else list(response)
+    if len(responses) != len(check_design(design).codings):
+        raise InputError(
+            f"The design has {len(design.codings)} question(s), but response= names "
+            f"{listing(responses)}. Name one column for each."
+        )
+    if variable in responses or (categorical and variable is None):
+        raise InputError("variable= must name a directly observed column, other than the response.")
+
+    def read(series: pd.Series) -> columns.Column:
+        labelled = categorical or pd.api.types.infer_dtype(series) == "boolean"
+        return columns.categories(series) if labelled else columns.covariate(series)
+
+    readers = {} if variable is None else {variable: read}
+    respondents = read_respondents(data, responses, design, answers, readers, counts)
+    check_invertible(respondents, design)
+    for message in contradictions(respondents, design):
+        warn(message)
+    return Moments(respondents, design, variable)
+
+
+def check_invertible(respondents: Respondents, design: Design) -> None:
+    if design.unknowns:
+        raise InputError(
+            f"Moments need known probabilities, but {listing(design.unknowns.values())} is "
+            "unknown. Fit rb.Model instead."
+        )
+    check_informative(respondents.chances, design)
+    if respondents.unbiased is None:
+        raise InputError(
+            f"For some rows' values of {listing(design.column_names)} the answer cannot tell the "
+            "states apart, and moments need every row to. Remove those rows or fit rb.Model."
+        )
+    if respondents.n < 2:
+        raise InputError("A standard error needs at least two respondents.")
+
+
+@dataclass(frozen=True, repr=False)
+class Moments:
+    """Moment estimates. They are never clipped: one outside its range is flagged in `notes`."""
+
+    _respondents: Respondents
+    design: Design
+    variable: str | None
+
+    @property
+    def n(self) -> int:
+        return self._respondents.n
+
+    def prevalence(self, *, level: float = 0.95) -> pd.DataFrame:
+        """The unbiased estimate of each state's share (eq. 2.3), with an interval inside [0, 1]."""
+        people, states = self._respondents, self.design.states
+        assert people.unbiased is not None
+        tally = people.tally.ravel()
+        shares = kernels.state_shares(people.unbiased.reshape(len(states), -1), tally)
+        device = people.event_variance(np.eye(len(states))) @ people.tally.sum(1) / self.n
+        variance = moment_variance(np.clip(shares.value, 0, 1), self.n, device)
+        limits = share_interval(shares.value, variance, self.n, critical_value(level), device)[2:]
+        rows = Variable(states, np.arange(len(states))).indicators()
+        chosen = [int(np.argmax(marks)) for marks in rows.values()]
+        parts = (shares.value, np.sqrt(shares.variance(tally)), *limits)
+        return estimate_table(list(rows), *(part[chosen] for part in parts))
+
+    def by_state(self, *, level: float = 0.95) -> pd.DataFrame:
+        """The variable's mean and variance, or its categories' shares, in each hidden state.
+
+        Standard errors come from each respondent's influence on the ratio. A state whose
+        estimated share is not above 0 has no such estimates, and gets NaN.
+        """
+        values, states, answer, weight = self._cells
+        z, share = critical_value(level), kernels.state_shares(states, weight).value
+        present = share > 1e-12
+        states = np.where(present[:, None], states, np.nan)
+        if isinstance(values, pd.Categorical):
+            levels = list(values.categories)
+            marks = (values.codes == np.arange(len(levels))[:, None, None]).astype(float)
+            found = kernels.state_means(marks, states, weight)
+            estimate, variance = found.value.T, found.variance(weight).T
+            size = self.n * np.where(present, share, np.nan)[:, None]
+            lower, upper = share_interval(estimate, variance, size, z)[2:]
+            names = share_names(self.design.states, levels)
+        else:
+            answered = (answer == np.unique(answer)[:, None]).astype(float)
+            both = (
+                kernels.state_means(values, states, weight),
+                kernels.state_variances(values, states, weight, answered),
+            )
+            estimate = np.array([found.value for found in both])
+            variance = np.array([found.variance(weight) for found in both])
+            lower, upper = estimate - z * np.sqrt(variance), estimate + z * np.sqrt(variance)
+            names = moment_names(self.design.states)
+        parts = (estimate, np.sqrt(variance), lower, upper)
+        return estimate_table(names, *(part.ravel() for part in parts))
+
+    @cached_property
+    def _cells(self) -> tuple[columns.Column, np.ndarray, np.ndarray, np.ndarray]:
+        people = self._respondents
+        if self.variable is None:
+            raise InputError("by_state() needs a variable. Pass variable= to rb.moments.")
+        assert people.unbiased is not None
+        values, setting, answer = people.variables[self.variable], people.setting, people.answer
+        weight = people.counts
+        if isinstance(values, pd.Categorical):
+            values = values.remove_unused_categories()
+            if len(values.categories) > MAX_STATES:
+                raise InputError(
+                    f"Column {self.variable!r} has {len(values.categories):,} categories, and the "
+                    f"limit is {MAX_STATES}. Merge some."
+                )
+            cell, first = columns.distinct_rows([setting, answer, values], len(weight))
+            values, setting, answer = values[first], setting[first], answer[first]
+            weight = np.bincount(cell, weight)
+        return values, people.unbiased[:, setting, answer], answer, weight
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader must know: contradicted designs, and estimates outside their range."""
+        notes, estimates = contradictions(self._respondents, self.design), self.prevalence()
+        if self.variable is not None:
+            estimates = pd.concat([estimates, self.by_state()])
+        for name, value in estimates["estimate"].items():
+            kind = str(name).split("[")[0]
+            low, high = (0, np.inf) if kind == "variance" else (0, 1)
+            if kind == "mean":
+                low, high = np.min(self._cells[0]), np.max(self._cells[0])
+            if value < low - 1e-12 or value > high + 1e-12:
+                notes.append(
+                    f"{name} = {value:.4g} lies outside its possible range, {low:g} to {high:g}."
+                )
+        if blank := list(estimates.index[estimates["estimate"].isna()]):
+            notes.append(f"{listing(blank)}: not identified, as the state's share is not above 0.")
+        return notes
+
+    def summary(self, *, level: float = 0.95) -> Summary:
+        tables = {"Prevalence": self.prevalence(level=level)}
+        if self.variable is not None:
+            tables[f"{self.variable} by hidden state"] = self.by_state(level=level)
+        facts = {"design": self.design.description, **self._respondents.facts()}
+        return Summary(
+            "Moment estimates", {**facts, "intervals": f"{100 * level:g}%"}, tables, self.notes
+        )
+
+    def __repr__(self) -> str:
+        return repr(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+
+def moment_names(states: Sequence[Hashable]) -> list[str]:
+    return [f"{kind}[{state}]" for kind in ("mean", "variance") for state in states]
+
+
+def share_names(states: Sequence[Hashable], levels: Sequence[Hashable]) -> list[str]:
+    return [f"share[{state}, {level}]" for state in states for level in levels]

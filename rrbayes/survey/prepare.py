@@ -1,0 +1,291 @@
+"""From a specification and a table to the arrays that the engines take."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from rrbayes.core.families import Family
+from rrbayes.core.fitting import Setup
+from rrbayes.core.likelihood import IMPOSSIBLE, Problem, Rows
+from rrbayes.errors import FitError, InputError, listing
+from rrbayes.survey import columns
+from rrbayes.survey.answers import YES_NO
+from rrbayes.survey.columns import Column
+from rrbayes.survey.design import MAX_STATES, unbiased_weights
+from rrbayes.survey.identification import check_identified
+from rrbayes.survey.matrices import Basis, Encoding, capacity_for, padded
+from rrbayes.survey.respondents import Reader, Respondents, read_respondents
+from rrbayes.survey.specification import Part, Specification
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A model on its data. Rows of `problem` are cells of identical respondents where that pays."""
+
+    spec: Specification
+    respondents: Respondents
+    problem: Problem
+    setup: Setup
+    parts: list[Part]
+    bases: list[Basis]
+    outcome_levels: list[Hashable]
+    cell: np.ndarray | None  # each respondent's row of `problem`, if they differ
+
+    @cached_property
+    def on_device(self) -> Problem:
+        """`problem` as JAX arrays. Call it in float64."""
+        return jax.device_put(self.problem, may_alias=True)
+
+    @cached_property
+    def labels(self) -> pd.MultiIndex:
+        pairs = [
+            (name, term)
+            for part, basis in zip(self.parts, self.bases, strict=True)
+            for name in part.names
+            for term in basis.encoding.names
+        ]
+        found = [dict.fromkeys(side) for side in zip(*pairs, strict=True)]
+        codes = [[list(own).index(pair[k]) for pair in pairs] for k, own in enumerate(found)]
+        return pd.MultiIndex(
+            list(map(list, found)), codes, names=["part", "term"], verify_integrity=False
+        )
+
+    def per_coefficient(self, values: list[Any]) -> np.ndarray:
+        """One value per term of each part, repeated for each of the part's predictors."""
+        pairs = zip(self.parts, values, strict=True)
+        return np.concatenate([np.tile(own, len(part.names)) for part, own in pairs])
+
+    def block_diagonal(self, blocks: list[np.ndarray]) -> np.ndarray:
+        size = len(self.setup.reach)
+        whole = np.zeros((size, size))
+        for part, where, block in zip(self.parts, self.problem.part_slices, blocks, strict=True):
+            whole[where, where] = np.kron(np.eye(len(part.names)), block)
+        return whole
+
+    @cached_property
+    def to_coefficients(self) -> np.ndarray:
+        return self.block_diagonal([basis.to_coefficients for basis in self.bases])
+
+    @cached_property
+    def to_standardised(self) -> np.ndarray:
+        return self.block_diagonal([basis.to_standardised for basis in self.bases])
+
+    @cached_property
+    def continuous(self) -> np.ndarray:
+        """Unit rows that read off the slopes of terms with many values; zero rows for the rest."""
+        variables, rows = self.respondents.variables, len(self.respondents.counts)
+        many = [
+            [len(pd.unique(values[values != 0])) > 2 for values in own]
+            for own in (basis.encoding.columns(variables, rows) for basis in self.bases)
+        ]
+        units = self.to_standardised / np.linalg.norm(self.to_standardised, axis=1, keepdims=True)
+        return units * self.per_coefficient(many)[:, None]
+
+    def weak_precision(self) -> np.ndarray:
+        """Normal priors on standardised coefficients: sd 5 for intercepts and 2.5 for slopes.
+
+        Slopes of a log scale get 0.5, which keeps one state's variance from collapsing.
+        """
+        sds = [
+            [
+                5 if name == "Intercept" else 0.5 if part.names == ("scale",) else 2.5
+                for name in basis.encoding.names
+            ]
+            for part, basis in zip(self.parts, self.bases, strict=True)
+        ]
+        root = self.to_standardised / self.per_coefficient(sds)[:, None]
+        return root.T @ root
+
+    @cached_property
+    def by_respondent(self) -> Problem:
+        """`problem` with one row for each usable row of the data."""
+        if self.cell is None:
+            return self.problem
+        capacity = capacity_for(len(self.cell))
+        cells = padded(self.cell, capacity)
+        rows = jax.tree.map(lambda array: array[..., cells], self.problem.rows)
+        rows = rows._replace(weight=padded(self.respondents.counts, capacity))
+        return replace(self.problem, rows=rows, used=np.int32(len(self.cell)))
+
+    def for_new_rows(self, frame: pd.DataFrame, parts: list[int]) -> tuple[Problem, np.ndarray]:
+        """The model's `parts` on other covariates, and which rows have all of those."""
+        needed = (name for part in parts for name in self.parts[part].terms.variables)
+        data = {
+            name: columns.covariate(columns.column(frame, name), self._is_text(name))
+            for name in needed
+            if name in self.spec.covariates
+        }
+        usable = ~np.logical_or.reduce(
+            [np.zeros(len(frame), bool), *map(columns.is_blank, data.values())]
+        )
+        if not (rows := int(usable.sum())):
+            raise InputError(f"The new data have no row with all of [{listing(data)}].")
+        data, capacity = {name: values[usable] for name, values in data.items()}, capacity_for(rows)
+        matrices = tuple(
+            basis.matrix(data, rows, capacity)
+            if part in parts
+            else np.zeros((*self.problem.rows.matrices[part].shape[:2], capacity))
+            for part, basis in enumerate(self.bases)
+        )
+        zeros = np.zeros(capacity, np.int32)
+        new = Rows(matrices, zeros, zeros, None, padded(np.ones(rows), capacity))
+        return replace(self.problem, rows=new, used=np.int32(rows)), usable
+
+    @cached_property
+    def is_saturated(self) -> bool:
+        """Whether every distinct row of the trait's terms has its own free probabilities."""
+        used = int(self.problem.used)
+        for factor in self.spec.traits:
+            matrix = np.asarray(self.problem.rows.matrices[factor.parts[0]])
+            irregular = np.sqrt(np.arange(matrix.shape[1]) + np.pi)
+            for rows in (min(used, 4096), used):
+                if len(np.unique((irregular @ matrix[..., :rows]).round(9))) > matrix.shape[1]:
+                    return False
+        return True
+
+    def _is_text(self, name: str) -> bool:
+        return isinstance(self.respondents.variables[name], pd.Categorical)
+
+    @property
+    def hidden_parts(self) -> list[int]:
+        return [part for factor in self.problem.structure.hidden for part in factor.parts]
+
+
+def prepare(spec: Specification, data: Any, counts: str | None = None) -> Prepared:
+    readers: dict[str, Reader] = {
+        name: partial(columns.covariate, as_category=declared)
+        for name, declared in spec.covariates.items()
+    }
+    if spec.outcome is not None:
+        readers[spec.outcome] = partial(_read_outcome, family=spec.family)
+    respondents = read_respondents(data, spec.responses, spec.design, spec.answers, readers, counts)
+    return prepare_respondents(spec, respondents)
+
+
+def prepare_respondents(spec: Specification, respondents: Respondents) -> Prepared:
+    outcome, levels = _outcome_codes(spec, respondents)
+    structure, parts = spec.assemble(levels)
+    variables = respondents.variables
+    setting, answer, weight = respondents.setting, respondents.answer, respondents.counts
+    cell = None
+    if all(part.terms.by_row for part in parts) and _worth_collapsing(variables, len(weight)):
+        answers = respondents.chances.shape[-1]
+        cell, first = columns.distinct_rows(
+            [setting * answers + answer, *variables.values()], len(weight)
+        )
+        variables = {name: values[first] for name, values in variables.items()}
+        setting, answer, weight = setting[first], answer[first], np.bincount(cell, weight)
+        outcome = None if outcome is None else outcome[first]
+
+    rows, capacity = len(weight), capacity_for(len(weight))
+    bases, matrices = [], []
+    for part in parts:
+        unit = 1.0
+        if part.names == ("outcome",) and getattr(spec.family, "support", None) == "real":
+            unit = float(np.sqrt(np.cov(outcome, aweights=weight, ddof=0)))  # pyright: ignore
+        encoding, built = Encoding.learn(part.terms, part.variants, variables, rows)
+        basis, matrix = Basis.learn(encoding, built, weight, capacity, unit)
+        bases.append(basis)
+        matrices.append(matrix)
+
+    chances = respondents.chances.reshape(-1, *respondents.chances.shape[2:])
+    check_identified(spec, structure, chances, matrices)
+    with np.errstate(divide="ignore"):
+        log_device = np.maximum(np.log(chances), IMPOSSIBLE)
+    problem = Problem(
+        structure,
+        _pad_settings(log_device),
+        Rows(
+            tuple(matrices),
+            padded(setting, capacity),
+            padded(answer, capacity),
+            None if outcome is None else padded(outcome, capacity, outcome[0]),
+            padded(weight, capacity),
+        ),
+        np.int32(rows),
+    )
+    setup = Setup(
+        _pad_settings(_start_weights(spec, respondents)),
+        tuple(basis.projector for basis in bases),
+        np.concatenate([np.tile(b.reach, len(p.names)) for p, b in zip(parts, bases, strict=True)]),
+    )
+    return Prepared(spec, respondents, problem, setup, parts, bases, levels, cell)
+
+
+def _read_outcome(series: pd.Series, family: Any) -> Column:
+    if family == "categorical":
+        return columns.categories(series)
+    if family == "bernoulli":
+        found = columns.categories(series)
+        values = np.array([*map(YES_NO.position, found.categories), np.nan], float)[found.codes]
+        bad, need = np.isnan(values) & (found.codes >= 0), "0/1, booleans or yes/no"
+    else:
+        values = columns.numbers(series)
+        bad, need = {
+            "real": (np.zeros(1, bool), "numbers"),
+            "positive": (values <= 0, "values above 0"),
+            "count": ((values < 0) | (values % 1 > 0), "whole numbers, 0 or more"),
+        }[family.support]
+    if bad.any():
+        name = getattr(family, "name", family)
+        columns.refuse_cell(
+            series, bad, f"but family={name!r} needs {need}. Recode it or change family."
+        )
+    return values
+
+
+def _outcome_codes(
+    spec: Specification, respondents: Respondents
+) -> tuple[np.ndarray | None, list[Hashable]]:
+    if spec.outcome is None:
+        return None, []
+    values, levels = respondents.variables[spec.outcome], []
+    if isinstance(values, pd.Categorical):
+        values = values.remove_unused_categories()
+        values, levels = values.codes.astype(float), list(values.categories)
+    elif not isinstance(spec.family, Family):
+        levels = [0, 1]
+    if len(levels) > MAX_STATES:
+        raise InputError(
+            f"Column {spec.outcome!r} has {len(levels):,} categories, and the limit is "
+            f"{MAX_STATES}. Merge some, or use a numeric family."
+        )
+    if values.min() == values.max():
+        raise FitError(
+            f"The outcome {spec.outcome!r} is the same for everyone. Leave outcome= out."
+        )
+    return values, levels
+
+
+def _worth_collapsing(variables: Mapping[str, Column], rows: int) -> bool:
+    """Whether a spread of rows repeats itself, so that cells will be far fewer than rows."""
+    if rows <= 256:
+        return False
+    probe = [values[:: max(rows // 1024, 1)] for values in variables.values()]
+    if len(probe) > 2 and rows < 8192:
+        return False
+    size = len(probe[0]) if probe else 1024
+    return len(columns.distinct_rows(probe, size)[1]) < 0.9 * size
+
+
+def _pad_settings(table: np.ndarray) -> np.ndarray:
+    settings = table.shape[1]
+    capacity = 1 if settings == 1 else 4 ** int(np.ceil(np.log2(settings) / 2))
+    return table[:, np.minimum(np.arange(capacity), settings - 1)]
+
+
+def _start_weights(spec: Specification, respondents: Respondents) -> np.ndarray:
+    """Unbiased weights for the joint states, at a first guess of each unknown."""
+    if respondents.unbiased is not None:
+        return respondents.unbiased
+    evasive = {part.share for part in spec.noncompliance}
+    corners = np.ones(1)
+    for unknown in spec.design.unknowns:
+        corners = np.kron(corners, [0.9, 0.1] if unknown in evasive else [0.5, 0.5])
+    weights = unbiased_weights(np.einsum("tcga,c->tga", respondents.chances, corners))
+    return np.einsum("tga,c->tcga", weights, corners).reshape(-1, *weights.shape[1:])
