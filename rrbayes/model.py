@@ -37,7 +37,7 @@ class Model:
         For two states "logit", "probit", "cloglog" or "cauchit". For more, "logit"
         (multinomial) or "ordinal".
     scale
-        A formula for the log of the family's scale, such as ``"~ answer"``. By default it is common.
+        A formula for the log of the family's scale, such as ``"~ answer"``. The default is common.
     answers
         What each recorded value means, such as ``{1: "yes", 2: "no", 9: None}``.
     independent

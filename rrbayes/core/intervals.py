@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from rrbayes.core.estimands import Linearised
 from rrbayes.core.factors import Amount, Category
+from rrbayes.core.moments import Influenced, state_means, state_variances
 
 # At a boundary, a share below this is exactly 0.
 VANISHED = 1e-6
@@ -70,6 +71,37 @@ def moment_variance(share: Any, size: Any, device: Any) -> Any:
     return (share * (1 - share) + outside + (inside - outside) * share) / size
 
 
+def moment_shares(shares: Influenced, weight: Any, z: float, device: Any) -> Estimates:
+    """The states' unclipped shares, with empirical errors and Wilson's intervals."""
+    n = weight.sum()
+    variance = moment_variance(shares.value.clip(0, 1), n, device)
+    wilson = share_interval(shares.value, variance, n, z, device)
+    return wilson._replace(se=shares.variance(weight) ** 0.5)
+
+
+def moment_categories(
+    marks: Any, states: Any, weight: Any, z: float, shares: Estimates
+) -> Estimates:
+    """Eq. 2.1 for categories marked in `marks` [categories, rows], as [states, categories]."""
+    found = state_means(marks[:, None], states, weight)
+    variance, size = found.variance(weight).T, weight.sum() * shares.estimate.clip(VANISHED)
+    estimates = share_interval(found.value.T, variance, size[:, None], z)
+    return unless_seen(estimates._replace(se=variance**0.5), shares.lower > 0, None)
+
+
+def moment_amounts(
+    values: Any, states: Any, weight: Any, answered: Any, z: float, shares: Estimates
+) -> Estimates:
+    """Eq. 2.4 and 2.5, as [states, mean and variance]."""
+    xp = states.__array_namespace__()
+    both = state_means(values, states, weight), state_variances(values, states, weight, answered)
+    estimate = xp.stack([found.value for found in both], axis=1)
+    se = xp.stack([found.variance(weight) for found in both], axis=1) ** 0.5
+    extent = xp.where(weight > 0, values, xp.inf).min(), xp.where(weight > 0, values, -xp.inf).max()
+    estimates = Estimates(estimate, se, estimate - z * se, estimate + z * se)
+    return unless_seen(estimates, shares.lower > 0, extent)
+
+
 def fitted_shares(
     measured: Measured,
     size: Any,
@@ -102,11 +134,11 @@ def fitted_shares(
 
 
 def fitted_outcome(
-    measured: Measured, outcome: Amount | Category, n: Any, z: float, spread: Any
+    measured: Measured, outcome: Amount | Category, n: Any, z: float, extent: Any, seen: Any
 ) -> Estimates:
     """Intervals for `outcome_by_state`, [states, quantities], less the states' own shares.
 
-    `spread` is the outcome's overall standard deviation. An empty state's quantities are NaN.
+    An empty state's quantities are NaN. `extent` and `seen` are as in `unless_seen`.
     """
     xp = measured.variance.__array_namespace__()
     width = 1 + (2 if isinstance(outcome, Amount) else outcome.size)
@@ -115,9 +147,10 @@ def fitted_outcome(
     own = Measured(value[:, 1:], variance[:, 1:], at[:, 1:], drift[:, 1:], measured.boundary)
     empty = measured.boundary & (share < VANISHED)
     if isinstance(outcome, Category):
-        return _blank(fitted_shares(own, n * xp.maximum(share, VANISHED), z), empty)
+        shares = fitted_shares(own, n * xp.maximum(share, VANISHED), z)
+        return _blank(unless_seen(shares, seen, None), empty)
 
-    unit, counted = spread ** xp.asarray([1, 2]), outcome.family.support == "count"
+    unit, counted = (extent[1] - extent[0]) ** xp.asarray([1, 2]), outcome.family.support == "count"
     estimate = xp.where(measured.boundary & counted & (own.value < VANISHED), 0, own.value)
     se = xp.sqrt(own.variance)
     lower, upper = estimate - z * se, estimate + z * se
@@ -130,7 +163,25 @@ def fitted_outcome(
         xp.where(logged, estimate / ratio, lower),
         xp.where(logged, estimate * ratio, upper),
     )
-    return _blank(Estimates(estimate, se, lower, upper), empty | (own.drift > 1e-3 * unit))
+    estimates = unless_seen(Estimates(estimate, se, lower, upper), seen, extent)
+    return _blank(estimates, empty | (own.drift > 1e-4 * unit))
+
+
+def unless_seen(estimates: Estimates, seen: Any, extent: Any) -> Estimates:
+    """Open the intervals [states, quantities] of states that may be empty to their whole range.
+
+    They are ratios whose denominator may be 0, so no narrower interval is valid (Fieller).
+    `seen` marks the states whose share's interval excludes 0. `extent` is the outcome's least and
+    greatest value, for a mean and a variance, or None for shares.
+    """
+    xp = estimates.se.__array_namespace__()
+    least, most = 0.0, 1.0
+    if extent is not None:
+        low, high = extent
+        least, most = xp.stack([low, 0 * low]), xp.stack([high, (high - low) ** 2 / 4])
+    lower = xp.where(seen[:, None], estimates.lower, xp.minimum(estimates.lower, least))
+    upper = xp.where(seen[:, None], estimates.upper, xp.maximum(estimates.upper, most))
+    return estimates._replace(lower=lower, upper=upper)
 
 
 def _blank(estimates: Estimates, unidentified: Any) -> Estimates:

@@ -123,7 +123,7 @@ def _explain(status: Status, prepared: Prepared, solution: Solution) -> str:
         f"Plain EM is still moving after {steps:,} iterations. Raise max_iterations, or leave "
         "method= out for the accelerated fit."
         if solution.path is not None
-        else f"The fit did not converge in {steps:,} steps{f', moving along {terms}' if terms else ''}. "
+        else f"The fit did not converge in {steps:,} steps{terms and f', moving along {terms}'}. "
         'Raise max_iterations, simplify the model, or pass prior="weak".'
     )
     return {

@@ -41,7 +41,7 @@ class Fit:
 
     @property
     def loglik(self) -> float:
-        """The log-likelihood of answers and outcomes, with the design's term and without a prior."""
+        """The log-likelihood of answers and outcomes, with the design's term and no prior."""
         return self.solution.loglik
 
     @property
@@ -70,7 +70,7 @@ class Fit:
         return self.coefficient_table()
 
     def coefficient_table(self, *, level: float = 0.95) -> pd.DataFrame:
-        """`coefficients` at another level. A boundary makes some infinite, or NaN if undetermined."""
+        """`coefficients` at any level. A boundary makes some infinite, or NaN if undetermined."""
         optimum, transform = self.solution.optimum, self.prepared.to_coefficients
         estimate, loose = transform @ optimum.theta, on_flat(self.prepared, optimum)
         se = np.where(

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from rrbayes.core import moments as kernels
-from rrbayes.core.intervals import moment_variance, share_interval
+from rrbayes.core.intervals import Estimates, moment_amounts, moment_categories, moment_shares
 from rrbayes.errors import InputError, listing, warn
 from rrbayes.survey import columns
 from rrbayes.survey.answers import AnswerMap
@@ -102,17 +102,18 @@ class Moments:
 
     def prevalence(self, *, level: float = 0.95) -> pd.DataFrame:
         """The unbiased estimate of each state's share (eq. 2.3), with an interval inside [0, 1]."""
-        people, states = self._respondents, self.design.states
-        assert people.unbiased is not None
-        tally = people.tally.ravel()
-        shares = kernels.state_shares(people.unbiased.reshape(len(states), -1), tally)
-        device = people.event_variance(np.eye(len(states))) @ people.tally.sum(1) / self.n
-        variance = moment_variance(np.clip(shares.value, 0, 1), self.n, device)
-        limits = share_interval(shares.value, variance, self.n, critical_value(level), device)[2:]
+        states, shares = self.design.states, self._shares(level)
         rows = Variable(states, np.arange(len(states))).indicators()
         chosen = [int(np.argmax(marks)) for marks in rows.values()]
-        parts = (shares.value, np.sqrt(shares.variance(tally)), *limits)
-        return estimate_table(list(rows), *(part[chosen] for part in parts))
+        return estimate_table(list(rows), *(part[chosen] for part in shares))
+
+    def _shares(self, level: float) -> Estimates:
+        people, states = self._respondents, len(self.design.states)
+        assert people.unbiased is not None
+        tally = people.tally.ravel()
+        shares = kernels.state_shares(people.unbiased.reshape(states, -1), tally)
+        device = people.event_variance(np.eye(states)) @ people.tally.sum(1) / self.n
+        return moment_shares(shares, tally, critical_value(level), device)
 
     def by_state(self, *, level: float = 0.95) -> pd.DataFrame:
         """The variable's mean and variance, or its categories' shares, in each hidden state.
@@ -121,29 +122,16 @@ class Moments:
         estimated share is not above 0 has no such estimates, and gets NaN.
         """
         values, states, answer, weight = self._cells
-        z, share = critical_value(level), kernels.state_shares(states, weight).value
-        present = share > 1e-12
-        states = np.where(present[:, None], states, np.nan)
+        z, shares = critical_value(level), self._shares(level)
+        states = np.where(shares.estimate[:, None] > 1e-12, states, np.nan)
         if isinstance(values, pd.Categorical):
-            levels = list(values.categories)
-            marks = (values.codes == np.arange(len(levels))[:, None, None]).astype(float)
-            found = kernels.state_means(marks, states, weight)
-            estimate, variance = found.value.T, found.variance(weight).T
-            size = self.n * np.where(present, share, np.nan)[:, None]
-            lower, upper = share_interval(estimate, variance, size, z)[2:]
-            names = share_names(self.design.states, levels)
-        else:
-            answered = (answer == np.unique(answer)[:, None]).astype(float)
-            both = (
-                kernels.state_means(values, states, weight),
-                kernels.state_variances(values, states, weight, answered),
-            )
-            estimate = np.array([found.value for found in both])
-            variance = np.array([found.variance(weight) for found in both])
-            lower, upper = estimate - z * np.sqrt(variance), estimate + z * np.sqrt(variance)
-            names = moment_names(self.design.states)
-        parts = (estimate, np.sqrt(variance), lower, upper)
-        return estimate_table(names, *(part.ravel() for part in parts))
+            marks = (values.codes == np.arange(len(values.categories))[:, None]).astype(float)
+            found = moment_categories(marks, states, weight, z, shares)
+            names = share_names(self.design.states, list(values.categories))
+            return estimate_table(names, *(part.ravel() for part in found))
+        answered = (answer == np.unique(answer)[:, None]).astype(float)
+        found = moment_amounts(values, states, weight, answered, z, shares)
+        return estimate_table(moment_names(self.design.states), *(part.T.ravel() for part in found))
 
     @cached_property
     def _cells(self) -> tuple[columns.Column, np.ndarray, np.ndarray, np.ndarray]:

@@ -105,7 +105,7 @@ def population(
         if not usable.all():
             raise InputError(
                 f"Row {listing([frame.index[np.argmin(usable)]])} of the new data lacks a value "
-                "that the model needs. Fill or drop such rows, so that the average is of a known set."
+                "that the model needs. Fill or drop such rows."
             )
         if counts is not None:
             series = columns.column(frame, counts)
@@ -230,9 +230,10 @@ class DeltaMethod:
         found = self.linearised(_outcome, prepared.problem, states.members * states.given)
         outcome = prepared.problem.structure.outcome
         assert outcome is not None
-        spread = np.sqrt(np.cov(rows.outcome, aweights=rows.weight, ddof=0))  # pyright: ignore
-        measured = Measured.of(*found, self.point[1], self.flat)
-        estimates = fitted_outcome(measured, outcome, prepared.respondents.n, z, spread)
+        extent = np.min(rows.outcome), np.max(rows.outcome)  # pyright: ignore
+        shares = self.shares(states, Population(prepared.problem, None, True), level)
+        measured, n = Measured.of(*found, self.point[1], self.flat), prepared.respondents.n
+        estimates = fitted_outcome(measured, outcome, n, z, extent, shares["lower"].to_numpy() > 0)
         return estimate_table(names, *(part.ravel()[places] for part in estimates))
 
 

@@ -53,7 +53,7 @@ class Respondents:
         return weights if exact else None
 
     def event_variance(self, members: np.ndarray) -> np.ndarray:
-        """The variance of each event's unbiased weight outside it and in it, [2, events, settings]."""
+        """Each event's device variance outside it and in it, [2, events, settings]."""
         assert self.unbiased is not None
         weights = np.einsum("es,sga->ega", members, self.unbiased)
         variance = (
