@@ -44,20 +44,24 @@ def clear_of_values(ordered: Any, cuts: Any) -> Any:
     """
     xp = ordered.__array_namespace__()
 
-    def next_after(value: Any) -> Any:
-        index = xp.searchsorted(ordered, xp.maximum(value * _TIE, value / _TIE), side="right")
-        return xp.where(index < len(ordered), ordered[index % len(ordered)], xp.inf)
-
-    def last_before(value: Any) -> Any:
-        index = xp.searchsorted(ordered, xp.minimum(value * _TIE, value / _TIE)) - 1
-        return xp.where(index >= 0, ordered[index], -xp.inf)
+    def run(value: Any) -> tuple[Any, Any, Any]:
+        """The distinct values on either side of `value`, and whether it repeats."""
+        start = xp.searchsorted(ordered, xp.minimum(value * _TIE, value / _TIE))
+        end = xp.searchsorted(ordered, xp.maximum(value * _TIE, value / _TIE), side="right")
+        before = xp.where(start > 0, ordered[start - 1], -xp.inf)
+        after = xp.where(end < len(ordered), ordered[end % len(ordered)], xp.inf)
+        return before, after, end - start > 1
 
     low = ordered[xp.maximum(xp.searchsorted(ordered, cuts, side="right") - 1, 0)]
-    high = next_after(low)
-    gap = xp.minimum(high - low, low - last_before(low))
-    gap = xp.minimum(gap, next_after(xp.minimum(high, ordered[-1])) - xp.minimum(high, ordered[-1]))
-    gap = xp.where(xp.isfinite(gap), gap, xp.abs(low))
-    return xp.sort(xp.clip(cuts, low + gap / 2, high - gap / 2))
+    before, high, low_repeats = run(low)
+    _, after, high_repeats = run(high)
+    spacing = xp.minimum(
+        xp.minimum(high - low, low - before), after - xp.minimum(high, ordered[-1])
+    )
+    # Between two repeated values the gap is the unit, even where the unit changes with size.
+    spacing = xp.where(low_repeats & high_repeats, high - low, spacing)
+    spacing = xp.where(xp.isfinite(spacing), spacing, xp.abs(low))
+    return xp.sort(xp.clip(cuts, low + spacing / 2, high - spacing / 2))
 
 
 def cell_edges(bins: Bins, noise: NoiseTable, limits: Array) -> Array:

@@ -40,7 +40,9 @@ def polynomial_means(x: Array, count: Array, order: int) -> Array:
         def step(pair: tuple[Array, Array], k: Array) -> tuple[tuple[Array, Array], Array]:
             return (pair[1], _next(k, chunk * pair[1], pair[0])), pair[1].sum()
 
-        return total + lax.scan(step, (jnp.zeros(CHUNK), real * 1.0), jnp.arange(order + 1.0))[1]
+        # Two steps a turn leave the pair in place, where one would copy it.
+        first = (jnp.zeros(CHUNK), real * 1.0)
+        return total + lax.scan(step, first, jnp.arange(order + 1.0), unroll=2)[1]
 
     return lax.fori_loop(0, (count + CHUNK - 1) // CHUNK, add_chunk, jnp.zeros(order + 1)) / count
 
@@ -76,7 +78,8 @@ def unmasked_means(
     nodes, weights = rule
     real = jnp.arange(len(masked)) < count
     # Polynomials stay tame only on a range that covers every product of a bound and the noise.
-    products = jnp.outer(bounds, nodes)
+    # Nodes far out in a long tail would squeeze the data into a corner of it, and are left out.
+    products = jnp.outer(bounds, jnp.where(weights > 1e-7, nodes, weights @ nodes))
     low = jnp.min(masked, where=real, initial=products.min())
     high = jnp.max(masked, where=real, initial=products.max())
     slope = (nodes * (bounds[1] - bounds[0]) / (high - low))[:, None]
@@ -95,6 +98,7 @@ def unmasked_means(
     return solve_triangular(mixing, observed, lower=True)
 
 
+@jax.jit
 def cell_edges(bounds: Array) -> Array:
     """Edges that crowd toward the bounds, as the polynomials' roots do."""
     inner = bounds[0] + (bounds[1] - bounds[0]) * (_unit_edges()[1:-1] + 1) / 2

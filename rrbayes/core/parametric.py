@@ -6,7 +6,7 @@ log-density, and the cost does not depend on the number of records.
 
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -25,12 +25,12 @@ _STARTS = 8
 class Grouped(NamedTuple):
     """The non-zero masked values. Row 0 of `counts` is for positive ones, row 1 for negative."""
 
-    counts: Array  # [signs, bins]
+    counts: Any  # [signs, bins]
     cuts: Array
     edges: Array  # of the cells, in log|y|
     chances: Array  # P(bin | cell)
-    centre: Array  # with `spread`, the units in which the parameters are of order one
-    spread: Array
+    centre: Any  # with `spread`, the units in which the parameters are of order one
+    spread: Any
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ def cells(bins: Bins, noise: NoiseTable) -> tuple[Array, Array]:
 
 
 def quadrature(family: Family, theta: Array, data: Grouped, edges: Array) -> tuple[Array, Array]:
-    """Three Gauss points in each cell of each sign, and the log of the mass that each stands for."""
+    """Three Gauss points in each cell of each sign, and the log mass that each stands for."""
     nodes, weights = np.polynomial.legendre.leggauss(3)
     halves = jnp.diff(edges)[:, None] / 2
     logs = edges[:-1, None] + halves * (nodes + 1)

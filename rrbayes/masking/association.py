@@ -123,7 +123,7 @@ class _Columns:
     @classmethod
     def read(cls, data: pd.DataFrame, noise: Any, columns: Sequence[Hashable] | None) -> "_Columns":
         laws = column_laws(data, noise)
-        names = (
+        names: list[Hashable] = (
             [columns] if isinstance(columns, str) else list(laws if columns is None else columns)
         )
         require_columns(data, names, "columns")
@@ -142,8 +142,8 @@ class _Columns:
         variances = np.diag(matrix)
         if variances.min() <= 0:
             raise FitError(
-                f"Column {self.names[variances.argmin()]!r} varies no more than its noise explains, "
-                "so it has no correlations. Check its noise law, or leave it out."
+                f"Column {self.names[variances.argmin()]!r} varies no more than its noise "
+                "explains, so it has no correlations. Check its noise law, or leave it out."
             )
         return matrix / np.sqrt(np.outer(variances, variances))
 

@@ -12,13 +12,14 @@ from rrbayes.core.categories import CodeShares, code_cuts, code_shares, score_in
 from rrbayes.errors import FitError, InputError, listing
 from rrbayes.masking.cells import Cells
 from rrbayes.masking.check import Check
+from rrbayes.masking.printing import Summarised
 from rrbayes.masking.sample import MaskedSample
 from rrbayes.precision import float64
 from rrbayes.tables import Summary, critical_value, estimate_table
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Categories:
+class Categories(Summarised):
     """The estimated share of each category.
 
     Attributes
@@ -45,12 +46,6 @@ class Categories:
         tables = {f"Shares ({100 * level:g}% intervals)": self.shares(level)}
         notes = self.check.notes("Check the noise law, and that the list of categories is whole.")
         return Summary(f"Unmasked categories of {self.name}", facts, tables, notes)
-
-    def __repr__(self) -> str:
-        return repr(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
 
 
 @float64

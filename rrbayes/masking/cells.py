@@ -13,7 +13,7 @@ from rrbayes.masking.inputs import points, probabilities
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Cells:
-    """Each mass is spread evenly from `left` to `right`. Where they are equal it is a point mass."""
+    """Each mass is spread evenly from `left` to `right`, or is a point mass if they are equal."""
 
     left: np.ndarray
     right: np.ndarray

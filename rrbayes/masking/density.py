@@ -14,6 +14,7 @@ from rrbayes.errors import InputError, RRBayesError
 from rrbayes.masking.cells import Cells, invert
 from rrbayes.masking.check import Check, Released
 from rrbayes.masking.inputs import points, probabilities
+from rrbayes.masking.printing import Summarised
 from rrbayes.tables import Summary, critical_value, estimate_table, wald_table
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ _ADVICE = (
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Density:
+class Density(Summarised):
     """The distribution behind masked values, as `rb.unmask` returns it.
 
     Intervals describe the population from which the records came. They include the error of the
@@ -150,24 +151,20 @@ class Density:
             ax.fill_between(x, band.lower, band.upper, color=colour, alpha=0.2, lw=0, label=label)
         for atom in self._cells.atoms:
             place, share = self._cells.left[atom], self._cells.masses[atom]
-            ax.axvline(place, color=colour, ls=":", label=f"{share:.1%} at exactly {place:g}")
+            ax.axvline(
+                float(place), color=colour, ls=":", label=f"{share:.1%} at exactly {place:g}"
+            )
         ax.set_xlabel(self.name, parse_math=False)
         ax.set_ylabel("density")
         ax.set_ylim(bottom=0, auto=None)
         ax.legend(frameon=False)
         return ax
 
-    def __repr__(self) -> str:
-        return repr(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
-
     def _share_table(
         self, index: Any, shares: np.ndarray, variances: np.ndarray, level: float
     ) -> pd.DataFrame:
-        rest = share_interval(shares, variances, self.n, critical_value(level))
-        return estimate_table(index, shares, *rest)
+        z = critical_value(level)
+        return estimate_table(index, *share_interval(shares, variances, self.n, z))
 
     def _tables(self, level: float) -> dict[str, pd.DataFrame]:
         return {}

@@ -71,6 +71,23 @@ def bayes_chances(values: np.ndarray, prior: Density, noise: Noise, tolerance: f
     return np.minimum(chances, 1)
 
 
+def round_number_share(values: np.ndarray, noise: Noise) -> float:
+    """Discrete noise: try each multiplier, and keep those that give as few decimals as the data."""
+    draws, which = np.unique((noise.atoms[0] / noise.mean).round(13), return_inverse=True)
+    weights = np.bincount(which, noise.atoms[1])
+
+    def is_whole(x: np.ndarray) -> np.ndarray:
+        return np.abs(x - x.round()) <= 1e-11 * np.abs(x)
+
+    units = next((values * 10**d for d in range(4) if is_whole(values * 10**d).all()), None)
+    if units is None:
+        return 0.0
+    # Evenly ranked records stand for the rest, to bound the work.
+    units = np.sort(units)[:: 1 + len(units) * len(draws) ** 2 // 50_000_000, None]
+    rivals = (is_whole(units * draw / draws) @ weights for draw in draws)
+    return float(sum(w * np.mean(w / rival) for w, rival in zip(weights, rivals, strict=True)))
+
+
 def category_chances(shares: np.ndarray, noise: Noise) -> np.ndarray:
     """For each code 1 ... k, the chance that the likeliest code given its masked value is right."""
     low, high = np.log(noise.atoms[0][noise.atoms[1] > 1e-10].min()), np.log(noise.atoms[0].max())

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 import pandas as pd
+from jax.core import Tracer
 
 from rrbayes.errors import InputError, listing
 from rrbayes.noise import Noise, as_noise
@@ -15,7 +16,7 @@ def numbers(values: Any, name: str, allow_missing: bool = False) -> np.ndarray:
     """One column of finite numbers. A named Series is called by its name in errors."""
     if getattr(values, "name", None) is not None and isinstance(values, pd.Series):
         name = f"Column {values.name!r}"
-    if isinstance(values, jax.core.Tracer):
+    if isinstance(values, Tracer):
         raise InputError(f"{name} is being traced by JAX. Use the kernels in rrbayes.core there.")
     if np.ndim(values) != 1:
         raise InputError(f"{name} has shape {np.shape(values)}. Give one column of numbers.")

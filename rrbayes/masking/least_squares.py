@@ -11,13 +11,14 @@ from scipy.linalg import solve_triangular
 from rrbayes.errors import FitError, InputError, listing
 from rrbayes.masking.columns import Moments, noise_moments, noise_sample_errors
 from rrbayes.masking.inputs import column_laws, numbers, require_columns
+from rrbayes.masking.printing import Summarised
 from rrbayes.tables import Summary, wald_table
 
 _LEAST_SIGNAL = 3.0  # standard errors by which a predictor's own variance must exceed zero
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Regression:
+class Regression(Summarised):
     """The least-squares line of the true values.
 
     Attributes
@@ -39,12 +40,6 @@ class Regression:
         facts = {"Formula": self.formula, "Records": f"{self.n:,}", "Masked": listing(self._masked)}
         tables = {f"Coefficients ({100 * self._level:g}% intervals)": self.coefficients}
         return Summary("Regression corrected for masking", facts, tables)
-
-    def __repr__(self) -> str:
-        return repr(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
 
 
 class _Design(NamedTuple):
@@ -119,6 +114,11 @@ def _solve(design: _Design, moments: Moments) -> _Solution:
     if dependent.any():
         terms = listing(np.array(design.terms)[dependent])
         raise InputError(f"The other terms determine {terms}. Remove it from the formula.")
+    if np.sum(q**2, axis=1).max() > 1 - 1e-9:
+        raise InputError(
+            "One record alone fixes a coefficient, whose error is then unknown. "
+            "Merge categories that have a single record."
+        )
     whiten = solve_triangular(r, np.eye(len(r)))
     reliability, directions = np.linalg.eigh(np.eye(len(r)) - whiten.T @ total[:-1, :-1] @ whiten)
     inverse = directions / reliability @ directions.T
@@ -140,7 +140,7 @@ def _design(formula: str, data: pd.DataFrame, masked: list[Hashable]) -> _Design
     from formulaic.errors import FormulaicError
 
     try:
-        parsed: Any = Formula(formula)
+        parsed: Any = Formula.from_spec(formula)
         used = [str(variable) for variable in parsed.required_variables]
         require_columns(data, used, "The formula")
         missing = [name for name in used if data[name].isna().to_numpy().any()]

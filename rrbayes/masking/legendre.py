@@ -44,7 +44,7 @@ class Approximant(Cells):
 
     def pdf(self, x: ArrayLike) -> Any:
         x = points(x, "x")
-        inside = np.clip(x, *self._shape.domain)
+        inside = np.clip(x, self._shape.domain[0], self._shape.domain[1])
         return np.maximum(self._shape(inside), 0) * (x == inside)
 
     def __repr__(self) -> str:

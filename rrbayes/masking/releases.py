@@ -17,6 +17,7 @@ from rrbayes.masking.density import Density
 from rrbayes.masking.estimate import unmask
 from rrbayes.masking.inputs import column_laws, is_categorical, require_columns
 from rrbayes.masking.multiply import multiply
+from rrbayes.masking.printing import Summarised
 from rrbayes.noise import Noise, from_description
 from rrbayes.noise.secrecy import secret_uniforms
 from rrbayes.tables import Summary
@@ -29,7 +30,7 @@ _KINDS = {"i": "number", "u": "number", "f": "number", "b": "boolean", "M": "dat
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Release:
+class Release(Summarised):
     """All that an analyst needs, and nothing that undoes the masking.
 
     Attributes
@@ -105,12 +106,6 @@ class Release:
         if name in self.categories:
             column["categories"] = self.categories[name]
         return column
-
-    def __repr__(self) -> str:
-        return repr(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
 
 
 def release(

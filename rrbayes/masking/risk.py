@@ -14,6 +14,7 @@ from rrbayes.masking.density import Density
 from rrbayes.masking.estimate import unmask
 from rrbayes.masking.inputs import is_categorical, numbers
 from rrbayes.masking.multiply import category_codes, multiply
+from rrbayes.masking.printing import Summarised
 from rrbayes.noise import Noise, as_noise
 from rrbayes.tables import Summary
 
@@ -21,7 +22,7 @@ _TOLERANCE = 0.1
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class DisclosureRisk:
+class DisclosureRisk(Summarised):
     """How often an intruder who has only the release would guess a value. Keep it confidential.
 
     Attributes
@@ -67,12 +68,6 @@ class DisclosureRisk:
         values = self.records["value"]
         return np.abs(category_codes(values) if is_categorical(values) else values.to_numpy())
 
-    def __repr__(self) -> str:
-        return repr(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
-
 
 def disclosure_risk(y: Any, noise: Any, tolerance: float | None = None) -> DisclosureRisk:
     """What masking `y` with this noise would give away, averaged over the draws.
@@ -80,6 +75,7 @@ def disclosure_risk(y: Any, noise: Any, tolerance: float | None = None) -> Discl
     The guesses are `blind` (one number for everyone), `mean divisor` (the masked value over E C,
     which is the usual measure), `best divisor`, `linear` (the regression of true on masked
     values) and `bayes` (the best guess under the distribution that `rb.unmask` recovers).
+    Discrete noise adds `round number` (the divisor that leaves as few decimals as the data have).
 
     Parameters
     ----------
@@ -114,12 +110,14 @@ def disclosure_risk(y: Any, noise: Any, tolerance: float | None = None) -> Discl
         "linear": records["linear"].mean(),
         "bayes": records["bayes"].mean(),
     }
+    if law.is_discrete:
+        shares["round number"] = guesses.round_number_share(values, law)
     best = max(shares, key=shares.__getitem__)
     facts = {
         "Records": f"{len(column):,}, of which {len(values):,} are not zero",
         "Noise": repr(law),
         "Best divisor": f"{divisor:.4g}",
-        "Risk": f"{shares[best]:.0%} of non-zero values guessed within {100 * tolerance:g}% ({best})",
+        "Risk": f"{shares[best]:.0%} of them guessed within {100 * tolerance:g}% ({best})",
     }
     zeros, negatives = len(column) - len(values), int(np.sum(values < 0))
     notes = _exposure_notes(zeros, negatives, law)
@@ -206,7 +204,7 @@ def _exposure_notes(zeros: int, negatives: int, law: Noise) -> tuple[str, ...]:
     notes = {
         f"{zeros:,} zeros are published exactly, since multiplying does not change them.": zeros,
         f"{negatives:,} values are published as negative, since the sign is not hidden.": negatives,
-        f"Each true value is certain to lie between its masked value / {high:.4g} and / {low:.4g}.": (
+        f"Each true value must lie between its masked value / {high:.4g} and / {low:.4g}.": (
             low > 0 and np.isfinite(high)
         ),
         "The noise takes only certain values. Trying each as a divisor, and keeping the one that "

@@ -1,6 +1,7 @@
 """One masked column, sorted once and split by sign, as every estimator starts from it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -73,17 +74,21 @@ class MaskedSample:
             )
         return [f"{problem} under this noise, unless they were rounded."] if strays > slack else []
 
+    @cached_property
+    def rounded_to(self) -> float:
+        """The unit to which the values were rounded, if some may have been rounded to 0; else 0."""
+        smallest = np.sort(np.hstack([self.magnitudes(sign)[:100_000] for sign in (-1, 1)]))
+        if not self.zeros or smallest[0] != smallest[1]:
+            return 0.0
+        units = smallest / smallest[0]
+        return smallest[0] if np.allclose(units, np.round(units), rtol=0, atol=1e-6) else 0.0
+
     def rounding_notes(self) -> list[str]:
-        """Warn when zeros may be small values that were rounded away."""
-        positive = self.magnitudes(1)[:100_000]
-        if not self.zeros or len(positive) < 2 or positive[0] != positive[1]:
-            return []
-        units = positive / positive[0]
         note = (
-            f"The masked values are multiples of {positive[0]:g}. Any that were rounded to 0 "
-            "count as exact zeros."
+            f"The masked values are multiples of {self.rounded_to:g}. This method takes any that "
+            "were rounded to 0 for exact zeros; the default rb.unmask tells them apart."
         )
-        return [note] if np.allclose(units, np.round(units), rtol=0, atol=1e-6) else []
+        return [note] if self.rounded_to else []
 
     def heavy_noise_notes(self) -> list[str]:
         """Warn when most of the spread on the log scale is noise."""

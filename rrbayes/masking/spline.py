@@ -7,16 +7,19 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from rrbayes.core.binning import bin_positive
-from rrbayes.core.deconvolution import Deconvolved, deconvolve, spread_few
+from rrbayes.core.deconvolution import deconvolve, spread_few
 from rrbayes.core.noise_table import NODES
 from rrbayes.errors import FitError, InputError, listing
 from rrbayes.masking.cells import Cells
 from rrbayes.masking.density import Density
 from rrbayes.masking.sample import LEAST_VALUES, MaskedSample
 
+_SPIKE_CONTRAST = 1.8  # a window's mass over that of as much ground on its two sides
+_MAIN_MODE = 0.4  # a peak with more than this share is the bulk of the data, not a heap
+
 
 class _Part(NamedTuple):
-    count: int
+    records: int
     left: np.ndarray
     right: np.ndarray
     masses: np.ndarray
@@ -28,57 +31,70 @@ class _Part(NamedTuple):
 def spline_density(sample: MaskedSample, bounds: tuple[float, float], atoms: np.ndarray) -> Density:
     misplaced = ~(np.isfinite(atoms) & (atoms >= bounds[0]) & (atoms <= bounds[1]))
     misplaced |= np.where(atoms < 0, not sample.negatives, not len(sample.magnitudes(1)))
-    if misplaced.any():
+    if (misplaced := misplaced & (atoms != 0)).any():
         raise InputError(
             f"No value can sit at the point mass {listing(atoms[misplaced])}, given the bounds and "
             "the signs of the masked values. Correct it or leave it out."
         )
-    notes = sample.bound_notes(*bounds) + sample.rounding_notes() + sample.heavy_noise_notes()
-    parts = []
+    notes = sample.bound_notes(*bounds) + sample.heavy_noise_notes()
+    parts, unsure = [], _rounded_zeros(sample)
     for sign, word in ((-1, "negative"), (1, "positive")):
-        magnitudes = sample.magnitudes(sign)
-        if len(magnitudes):
-            parts.append(_fit_sign(sample, magnitudes, sign, bounds, atoms))
-        if 0 < len(magnitudes) < LEAST_VALUES:
-            notes.append(f"Only {len(magnitudes)} values are {word}, too few to give them a shape.")
+        count = len(sample.magnitudes(sign))
+        if count:
+            parts.append(_fit_sign(sample, sign, bounds, atoms, unsure[sign]))
+            notes += _spike_notes(parts[-1], sample)
+        if 0 < count < LEAST_VALUES:
+            notes.append(f"Too few values are {word} to give them a shape: {count}.")
     if sample.zeros or (atoms == 0).any():
-        zero, one = np.zeros(1), np.ones(1)
-        parts.append(
-            _Part(sample.zeros, zero, zero, one, one, np.zeros((1, 0)), np.zeros((1, NODES)))
-        )
+        zero, one, exact = np.zeros(1), np.ones(1), sample.zeros - sum(unsure.values())
+        parts.append(_Part(exact, zero, zero, one, one, np.zeros((1, 0)), np.zeros((1, NODES))))
 
-    shares = np.array([part.count for part in parts]) / sample.n
+    shares = np.array([part.records for part in parts]) / sample.n
     left, right = np.hstack([p.left for p in parts]), np.hstack([p.right for p in parts])
-    masses, smooth = (
-        block_diag(*(getattr(part, kind)[:, None] for part in parts))
-        for kind in ("masses", "smooth")
-    )
+    masses = np.asarray(block_diag(*(part.masses[:, None] for part in parts)))
+    smooth = np.asarray(block_diag(*(part.smooth[:, None] for part in parts)))
+    errors = _joint_errors(parts, shares, masses, sample)
+    at_zero = (left == 0) & (right == 0)
+
+    def one_zero(rows: np.ndarray) -> np.ndarray:
+        """Each sign may have found zeros of its own."""
+        return np.concatenate([rows[~at_zero], [rows[at_zero].sum(0)]]) if at_zero.any() else rows
+
     return Density(
         method="penalised likelihood",
         name=sample.name,
-        _cells=Cells(left, right, masses @ shares),
-        _smooth=Cells(left, right, smooth @ shares),
-        _errors=_joint_errors(parts, shares, masses, sample),
+        _cells=Cells(*map(one_zero, (left, right, masses @ shares))),
+        _smooth=Cells(*map(one_zero, (left, right, smooth @ shares))),
+        _errors=one_zero(errors),
         _mean=sample.mean(),
         _released=sample.released(),
         _notes=tuple(notes),
     )
 
 
+def _rounded_zeros(sample: MaskedSample) -> dict[int, int]:
+    """Zeros that may be small values rounded away, shared by each sign's count of one unit."""
+    if not sample.rounded_to:
+        return {-1: 0, 1: 0}
+    below, above = (np.searchsorted(sample.magnitudes(s), 1.5 * sample.rounded_to) for s in (-1, 1))
+    negative = round(sample.zeros * below / (below + above))
+    return {-1: negative, 1: sample.zeros - negative}
+
+
 def _fit_sign(
-    sample: MaskedSample,
-    magnitudes: np.ndarray,
-    sign: int,
-    bounds: tuple[float, float],
-    atoms: np.ndarray,
+    sample: MaskedSample, sign: int, bounds: tuple[float, float], atoms: np.ndarray, zeros: int
 ) -> _Part:
-    limits = np.sort(np.maximum(sign * np.array(bounds), 0))
-    places = atoms[sign * atoms > 0]
+    magnitudes, places = sample.magnitudes(sign), atoms[sign * atoms > 0]
     kernel = deconvolve if len(magnitudes) >= LEAST_VALUES else spread_few
+    if zeros:
+        # They get the bin below half a unit, which small values and a mass at zero then share.
+        magnitudes = np.append(np.full(zeros, sample.rounded_to / 100), magnitudes)
+        places = np.append(places, 0)
+    limits = np.sort(np.maximum(sign * np.array(bounds), 0))
     with np.errstate(divide="ignore"):
-        log_limits = np.log(limits)
-    found = kernel(bin_positive(magnitudes), sample.noise.table, log_limits, np.log(sign * places))
-    fit: Deconvolved = jax.tree.map(np.array, found)
+        log_limits, log_places = np.log(limits), np.log(np.maximum(sign * places, 1e-300))
+    found = kernel(bin_positive(magnitudes), sample.noise.table, log_limits, log_places)
+    fit = jax.tree.map(np.array, found)
     if not fit.converged:
         raise FitError(
             f"The distribution of {sample.name} did not converge. Check the noise law, and declare "
@@ -98,3 +114,28 @@ def _joint_errors(
     of_shares = (masses - (masses @ shares)[:, None]) * np.sqrt(shares / sample.n)
     of_noise = np.vstack([share * p.noise_errors for share, p in zip(shares, parts, strict=True)])
     return np.hstack([own, of_shares, of_noise / np.sqrt(sample.noise.sample_size)])
+
+
+def _spike_notes(part: _Part, sample: MaskedSample) -> list[str]:
+    """A heap under wide noise is fitted as a narrow peak, which the check then cannot fault."""
+    _, step, weights = sample.noise.table
+    # The sd of a normal curve as peaked as the noise, judged in 64 coarse bins.
+    blur = 64 * step / np.sum(weights.reshape(-1, 64).sum(axis=1) ** 2) / (2 * np.sqrt(np.pi))
+    spread = part.left < part.right
+    cells = Cells(
+        part.left[spread], part.right[spread], part.smooth[spread] * part.records / sample.n
+    )
+    centres = (cells.left + cells.right) / 2
+    near, wide = (
+        np.abs(cells.cdf(centres * np.exp(reach)) - cells.cdf(centres / np.exp(reach)))
+        for reach in (blur / 2, blur)
+    )
+    excess = np.where(near > _SPIKE_CONTRAST * (wide - near), 2 * near - wide, 0)
+    share, place = near[excess.argmax()], centres[excess.argmax()]
+    note = (
+        f"About {share:.0%} of values form a peak near {place:.3g} that is narrower than the "
+        "noise. If it is heaping or a top code, shares near it are wrong until you declare it "
+        "with point_masses= or top_code=."
+    )
+    is_heap = excess.max() > max(0.01, sample.n**-0.5) and share < _MAIN_MODE
+    return [note] if is_heap else []

@@ -51,7 +51,7 @@ class Noise(ABC):
 
     @property
     def is_discrete(self) -> bool:
-        """Whether C takes only a list of values."""
+        """Whether most draws come from a list of values."""
         return False
 
     def moment(self, order: float) -> float:
@@ -69,8 +69,8 @@ class Noise(ABC):
         """P(low <= C <= high), to about three decimals."""
         values, below = self._cumulative
         # The slack keeps a value that sits on an end from being lost to rounding.
-        start = np.searchsorted(values, np.multiply(low, 1 - 1e-9))
-        end = np.searchsorted(values, np.multiply(high, 1 + 1e-9), side="right")
+        start = np.searchsorted(values, np.asarray(low) * (1 - 1e-9))
+        end = np.searchsorted(values, np.asarray(high) * (1 + 1e-9), side="right")
         return np.clip(below[end] - below[start], 0, 1)
 
     def sample(self, n: int, seed: int | None = None) -> np.ndarray:
@@ -187,7 +187,7 @@ class UniformMixture(Noise):
 
     @property
     def is_discrete(self) -> bool:
-        return bool(self.weights @ (self.highs - self.lows > 1e-9 * self.highs) < 1e-6)
+        return bool(self.weights @ (self.highs - self.lows > 1e-9 * self.highs) < 0.5)
 
     @cached_property
     def atoms(self) -> tuple[np.ndarray, np.ndarray]:
@@ -216,9 +216,9 @@ class UniformMixture(Noise):
         return low + (high - low) * functions.ndtr(score)
 
     def _name(self) -> str:
-        shape = "discrete" if self.is_discrete else "piecewise uniform"
-        shape = "uniform" if len(self.weights) == 1 and not self.is_discrete else shape
-        return "{} from {:.4g} to {:.4g}".format(shape, *self.support)
+        pieces = "uniform" if len(self.weights) == 1 else f"{len(self.weights):,} uniform pieces"
+        low, high = self.support
+        return f"{'discrete' if self.is_discrete else pieces} from {low:.4g} to {high:.4g}"
 
 
 def normal_mixture(weights: ArrayLike, means: ArrayLike, sds: ArrayLike) -> Noise:
