@@ -1,7 +1,7 @@
 """Predictions for single rows, on a named scale."""
 
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,22 +17,67 @@ from rrbayes.core.verdict import NEGLIGIBLE
 from rrbayes.errors import InputError, check_option
 from rrbayes.survey import columns
 from rrbayes.survey.natural import DeltaMethod, Population, as_table, device_variance
+from rrbayes.survey.prepare import Prepared
 from rrbayes.tables import critical_value
+
+
+class Request(NamedTuple):
+    """The rows to predict for, and what to predict. The link scale has no `members` or `given`."""
+
+    index: pd.Index
+    usable: np.ndarray
+    problem: Problem
+    names: list[str]
+    members: Any = None  # [quantities, states, settings]
+    given: Any = None
+
+    def table(self, estimates: Any) -> pd.DataFrame:
+        """From the four columns of the usable rows, [4, rows, quantities]."""
+        every = np.full((4, len(self.index), len(self.names)), np.nan)
+        every[:, self.usable] = estimates
+        index = self.index
+        if len(self.names) > 1:
+            index = Population(self.problem, index, False).index(self.names)
+        return as_table(index, Estimates(*every))
+
+
+def request(prepared: Prepared, data: Any, scale: str) -> Request:
+    check_option("scale", scale, ["trait", "link", "answer"])
+    spec, respondents = prepared.spec, prepared.respondents
+    frame = respondents.frame.iloc[respondents.kept] if data is None else columns.as_frame(data)
+    problem, usable = prepared.for_new_rows(frame, prepared.hidden_parts)
+    if scale == "link":
+        if len(spec.traits) > 1:
+            raise InputError("scale='link' needs a single trait formula. Use scale='trait'.")
+        return Request(frame.index, usable, problem, list(prepared.parts[0].names))
+    if scale == "trait":
+        events = spec.prevalences()
+        marks = events.members[..., None], events.given[..., None]
+        return Request(frame.index, usable, problem, events.names, *marks)
+    table = spec.design.tabulate(frame[usable])
+    first = int(spec.design.answer_count == 2)
+    names = spec.design.answer_labels[first:]
+    members = np.moveaxis(table.chances, -1, 0)[first:].reshape(
+        len(names), len(spec.trait.codes), -1
+    )
+    problem = problem.with_rows(setting=np.resize(table.setting, len(problem.rows.setting)))  # pyright: ignore
+    return Request(frame.index, usable, problem, names, members, np.ones_like(members))
+
+
+def shares_by_row(
+    predictors: Predictors, problem: Problem, members: jax.Array, given: jax.Array
+) -> jax.Array:
+    """Shares [quantities, rows]; `members` and `given` are [quantities, states, settings]."""
+    chance = jnp.exp(log_prior_state(predictors, problem))
+    top, bottom = (marks[..., problem.rows.setting] * chance for marks in (members * given, given))
+    return top.sum(1) / bottom.sum(1)
 
 
 @partial(jax.jit, static_argnames="least")
 def _row_shares(
     theta: jax.Array, problem: Problem, members: jax.Array, given: jax.Array, least: float
 ) -> Linearised:
-    """Shares in each row; `members` and `given` are [quantities, states, settings]."""
-
-    def shares(predictors: Predictors) -> jax.Array:
-        chance = jnp.exp(log_prior_state(predictors, problem))
-        top, bottom = (
-            marks[..., problem.rows.setting] * chance for marks in (members * given, given)
-        )
-        return top.sum(1) / bottom.sum(1)
-
+    shares = partial(shares_by_row, problem=problem, members=members, given=given)
     predictors = linear_predictors(theta, problem)
     predictors = pull_inside(predictors, problem, least) if least else predictors
     gradient = row_gradients(shares, predictors, problem).T
@@ -42,28 +87,16 @@ def _row_shares(
 
 
 def predict(delta: DeltaMethod, data: Any, scale: str, level: float) -> pd.DataFrame:
-    check_option("scale", scale, ["trait", "link", "answer"])
     prepared, z = delta.prepared, critical_value(level)
-    spec, respondents = prepared.spec, prepared.respondents
-    frame = respondents.frame.iloc[respondents.kept] if data is None else columns.as_frame(data)
-    problem, usable = prepared.for_new_rows(frame, prepared.hidden_parts)
+    asked, spec = request(prepared, data, scale), prepared.spec
+    problem, members, given = asked.problem, asked.members, asked.given
     used = int(problem.used)
     if scale == "link":
-        names, estimates = _linear(delta, problem, z)
+        estimates = _linear(delta, problem, z)
     else:
-        events, device = spec.prevalences(), (0.0, 0.0)
-        names, members, given = events.names, events.members[..., None], events.given[..., None]
+        device = (0.0, 0.0)
         if scale == "trait":
-            device = device_variance(prepared, events, Population(problem, None, False))
-        else:
-            table = spec.design.tabulate(frame[usable])
-            first = int(spec.design.answer_count == 2)
-            names = spec.design.answer_labels[first:]
-            members = np.moveaxis(table.chances, -1, 0)[first:].reshape(
-                len(names), len(spec.trait.codes), -1
-            )
-            given = np.ones_like(members)
-            problem = problem.with_rows(setting=np.resize(table.setting, len(problem.rows.setting)))  # pyright: ignore
+            device = device_variance(prepared, spec.prevalences(), Population(problem, None, False))
         found = delta.linearised(_row_shares, problem, members, given)
         found = [Linearised(*(part[:used] for part in each)) for each in found]
         traits = [
@@ -82,17 +115,10 @@ def predict(delta: DeltaMethod, data: Any, scale: str, level: float) -> pd.DataF
             reachable = members[..., np.asarray(problem.rows.setting[:used])]
             limits = (np.clip(end, reachable.min(1).T, reachable.max(1).T) for end in estimates[2:])
             estimates = Estimates(*estimates[:2], *limits)
-    every = np.full((4, len(frame), len(names)), np.nan)
-    every[:, usable] = estimates
-    index = frame.index
-    if len(names) > 1:
-        index = Population(problem, index, False).index(names)
-    return as_table(index, Estimates(*every))
+    return asked.table(estimates)
 
 
-def _linear(delta: DeltaMethod, problem: Problem, z: float) -> tuple[list[str], Estimates]:
-    if len(delta.prepared.spec.traits) > 1:
-        raise InputError("scale='link' needs a single trait formula. Use scale='trait'.")
+def _linear(delta: DeltaMethod, problem: Problem, z: float) -> Estimates:
     names, where = list(delta.prepared.parts[0].names), problem.part_slices[0]
     x = np.asarray(problem.rows.matrices[0])[0, :, : int(problem.used)].T
     places = np.arange(where.start, where.stop).reshape(len(names), -1)
@@ -104,6 +130,6 @@ def _linear(delta: DeltaMethod, problem: Problem, z: float) -> tuple[list[str], 
     infinite = drift > NEGLIGIBLE * np.linalg.norm(x, axis=1, keepdims=True)
     margin = np.where(infinite, np.inf, z * se)
     limits = estimate - margin, estimate + margin
-    return names, Estimates(
+    return Estimates(
         np.where(infinite, np.copysign(np.inf, estimate), estimate), margin / z, *limits
     )
