@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from rrbayes.core.families import Family
     from rrbayes.masking import disclosure_risk, mask, unmask
     from rrbayes.model import Model
+    from rrbayes.studies.simulation import simulate
     from rrbayes.survey import designs
     from rrbayes.survey.design import unknown
     from rrbayes.survey.moments import moments
@@ -27,6 +28,7 @@ __all__ = [
     "masking",
     "moments",
     "noise",
+    "simulate",
     "unknown",
     "unmask",
 ]
@@ -37,6 +39,7 @@ _MEMBERS = {
     "Family": "core.families",
     "Model": "model",
     "moments": "survey.moments",
+    "simulate": "studies.simulation",
     "unknown": "survey.design",
     "disclosure_risk": "masking",
     "mask": "masking",

@@ -65,6 +65,13 @@ def share_interval(
     return Estimates(estimate, se, xp.clip(lower, 0, q), xp.clip(upper, q, 1))
 
 
+def mean_device_variance(tally: Any, by_setting: Any) -> Any:
+    """A fit's `device`, from respondents [..., settings] and variances [2, events, settings]."""
+    # Precise settings carry most of a likelihood's information.
+    precision = 1 / (by_setting.sum(0) + 0.05)
+    return tally @ (by_setting * precision).mT / (tally @ precision.T)
+
+
 def moment_variance(share: Any, size: Any, device: Any) -> Any:
     """The variance of the moment estimate from `size` answers, if the true share is `share`."""
     outside, inside = device

@@ -1,6 +1,7 @@
 """What kind of point a search ended on, and the covariance that suits it."""
 
 from enum import IntEnum
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -43,7 +44,7 @@ def verdict(optimum: Optimum, problem: Problem, continuous: Array) -> Array:
     sloped = jnp.abs(continuous @ optimum.directions * optimum.flat).max() > NEGLIGIBLE
     saturated = _saturated_parts(optimum.theta, problem).any()
     cases = {
-        Status.COLLAPSED: _collapsed(optimum, problem),
+        Status.COLLAPSED: collapsed(optimum, problem),
         Status.RUNAWAY: sloped & saturated,
         Status.UNCONVERGED: ~optimum.converged,
         Status.UNIDENTIFIED: flat & ~saturated,
@@ -69,6 +70,24 @@ def boundary_covariance(optimum: Optimum, problem: Problem, setup: Setup) -> tup
     return theta, vectors / jnp.maximum(values, 1e-15 * values[-1]) @ vectors.T
 
 
+def moves_on_flat(optimum: Optimum, transform: Any) -> Any:
+    """Which coefficients, `transform @ theta`, move along a flat direction."""
+    moves = transform @ (optimum.directions * optimum.flat)
+    return (moves**2).sum(1) > NEGLIGIBLE**2 * (transform**2).sum(1)
+
+
+def headings(optimum: Optimum, transform: Any, neutral: Any, vanished: Any, traits: int) -> Any:
+    """Where each coefficient on a flat direction is heading: ±inf, or NaN if nowhere.
+
+    Once a state has `vanished`, only the first `traits` coefficients are heading anywhere.
+    """
+    xp = neutral.__array_namespace__()
+    travel = transform @ optimum.along_flat(optimum.theta - neutral)
+    # A coefficient that carries a group to 0 or 1 has moved its predictor by more than this.
+    heading = (xp.abs(travel) > 2) & (~vanished | (xp.arange(len(travel)) < traits))
+    return xp.where(heading, xp.copysign(xp.inf, travel), xp.nan)
+
+
 def _saturated_parts(theta: Array, problem: Problem) -> Array:
     predictors = linear_predictors(theta, problem)
     pulled = pull_inside(predictors, problem, 1e-3)
@@ -87,7 +106,7 @@ def _free_scale(problem: Problem) -> Amount | None:
     return outcome if varies and outcome.family.support != "count" else None
 
 
-def _collapsed(optimum: Optimum, problem: Problem) -> Array:
+def collapsed(optimum: Optimum, problem: Problem) -> Array:
     """Whether a scale far below the largest rests on a handful of respondents, or on ties."""
     outcome = _free_scale(problem)
     if outcome is None:

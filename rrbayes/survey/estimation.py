@@ -10,7 +10,7 @@ from rrbayes.core import fitting
 from rrbayes.core.fitting import Objective, Restriction, Setup
 from rrbayes.core.likelihood import Problem
 from rrbayes.core.solver import MAX_STEPS, Optimum
-from rrbayes.core.verdict import NEGLIGIBLE, Status, is_regular, verdict
+from rrbayes.core.verdict import Status, is_regular, moves_on_flat, verdict
 from rrbayes.errors import FitError, listing
 from rrbayes.precision import float64
 from rrbayes.survey.contradictions import contradictions
@@ -105,12 +105,7 @@ def judge(prepared: Prepared, solution: Solution) -> Status:
 
 def on_flat(prepared: Prepared, optimum: Optimum) -> np.ndarray:
     """Which coefficients move along a flat direction."""
-    if not optimum.flat.any():
-        return np.zeros(len(optimum.theta), bool)
-    moves = prepared.to_coefficients @ (optimum.directions * optimum.flat)
-    return np.linalg.norm(moves, axis=1) > NEGLIGIBLE * np.linalg.norm(
-        prepared.to_coefficients, axis=1
-    )
+    return moves_on_flat(optimum, prepared.to_coefficients)
 
 
 def _explain(status: Status, prepared: Prepared, solution: Solution) -> str:

@@ -11,7 +11,13 @@ import pandas as pd
 
 from rrbayes.core import estimands
 from rrbayes.core.estimands import Linearised
-from rrbayes.core.intervals import Estimates, Measured, fitted_outcome, fitted_shares
+from rrbayes.core.intervals import (
+    Estimates,
+    Measured,
+    fitted_outcome,
+    fitted_shares,
+    mean_device_variance,
+)
 from rrbayes.core.likelihood import Problem
 from rrbayes.core.solver import Optimum
 from rrbayes.core.verdict import JUST_INSIDE, boundary_covariance
@@ -147,14 +153,11 @@ def device_variance(prepared: Prepared, events: Events, people: Population) -> n
     if respondents.unbiased is None:
         return np.zeros((2, 1, len(events.names)))
     by_setting = respondents.event_variance(events.members)
-    # Precise settings carry most of a likelihood's information.
-    precision = 1 / (by_setting.sum(0) + 0.05)
     rows = people.problem.rows
     group = 0 if rows.group is None else rows.group
     settings = by_setting.shape[-1]
     tally = np.bincount(group * settings + rows.setting, rows.weight, people.count * settings)
-    tally = tally.reshape(people.count, settings)
-    return tally @ (by_setting * precision).mT / (tally @ precision.T)
+    return mean_device_variance(tally.reshape(people.count, settings), by_setting)
 
 
 @dataclass(frozen=True)

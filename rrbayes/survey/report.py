@@ -10,6 +10,7 @@ from rrbayes.core import estimands
 from rrbayes.core.fitting import neutral_start
 from rrbayes.core.intervals import VANISHED
 from rrbayes.core.likelihood import Problem, linear_predictors, log_prior_state
+from rrbayes.core.verdict import headings
 from rrbayes.errors import InputError, listing
 from rrbayes.precision import float64
 from rrbayes.survey.contradictions import contradictions
@@ -43,13 +44,8 @@ def limits_at_boundary(fit: "Fit") -> np.ndarray:
     """Where each coefficient on a flat direction is heading: ±inf, or NaN if nowhere."""
     prepared, optimum = fit.prepared, fit.solution.optimum
     neutral = np.array(_neutral_start(prepared.on_device, prepared.setup))
-    travel = prepared.to_coefficients @ optimum.along_flat(optimum.theta - neutral)
-    # A coefficient that carries a group to 0 or 1 has moved its predictor by more than this.
-    heading = np.abs(travel) > 2
-    if vanished_states(fit).any():
-        traits = len(prepared.spec.trait_parts)
-        heading[prepared.problem.part_slices[traits - 1].stop :] = False
-    return np.where(heading, np.copysign(np.inf, travel), np.nan)
+    traits = prepared.problem.part_slices[len(prepared.spec.trait_parts) - 1].stop
+    return headings(optimum, prepared.to_coefficients, neutral, vanished_states(fit).any(), traits)
 
 
 def design_conflicts(fit: "Fit") -> list[str]:

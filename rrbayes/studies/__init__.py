@@ -1,0 +1,1 @@
+"""Simulation studies, survey planning and the source papers' tables."""

@@ -1,0 +1,75 @@
+"""A folder that holds a study's settings as JSON and its finished blocks as NumPy archives."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from io import BytesIO
+from os import PathLike
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from rrbayes.errors import InputError
+from rrbayes.studies.results import Draws
+
+FORMAT = 1
+# How many stored replicates are run again, to see that functions and data have not changed.
+RECHECKED = 4
+
+
+class Checkpoint:
+    def __init__(self, folder: str | PathLike[str], settings: Mapping[str, str]) -> None:
+        self.folder = Path(folder)
+        header, wanted = self.folder / "study.json", {"format": FORMAT, **settings}
+        if self.folder.is_file():
+            raise InputError(f"checkpoint={str(folder)!r} is a file. Give the path of a folder.")
+        if not header.exists():
+            if any(self.folder.glob("block-*.npz")):
+                raise self._refusal("it has results but no study.json")
+            self._write(header, json.dumps(wanted, indent=1).encode())
+            return
+        try:
+            stored = json.loads(header.read_text())
+        except ValueError:
+            raise self._refusal("its study.json cannot be read") from None
+        for name in {**wanted, **stored}:
+            if stored.get(name) != wanted.get(name):
+                was, now = (str(each.get(name))[:200] for each in (stored, wanted))
+                raise self._refusal(f"its {name} is {was}, and here it is {now}")
+
+    def blocks(self, scenario: int, run: Callable[[np.ndarray], Draws]) -> Iterator[Draws]:
+        """The stored blocks of one scenario in order, once `run` is seen to reproduce them."""
+        start = 0
+        while (path := self._path(scenario, start)).exists():
+            with np.load(path) as archive:
+                block = Draws(*(archive[name] for name in Draws._fields))
+            if start == 0:
+                again = run(np.arange(min(RECHECKED, len(block.status))))
+                pairs = zip(again, block, strict=True)
+                if not all(np.allclose(a, b[: len(a)], 1e-5, 1e-8, True) for a, b in pairs):
+                    raise self._refusal(
+                        "its first replicates differ from this study's, so a function, a prior or "
+                        "the data have changed"
+                    )
+            start += len(block.status)
+            yield block
+
+    def save(self, scenario: int, start: int, block: Draws) -> None:
+        np.savez(buffer := BytesIO(), allow_pickle=False, **block._asdict())
+        self._write(self._path(scenario, start), buffer.getvalue())
+
+    def _path(self, scenario: int, start: int) -> Path:
+        return self.folder / f"block-{scenario}-{start}.npz"
+
+    def _write(self, path: Path, content: bytes) -> None:
+        """All or nothing, so that a killed study leaves no half-written file under this name."""
+        if jax.process_index() == 0:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            path.with_suffix(".part").write_bytes(content)
+            path.with_suffix(".part").replace(path)
+
+    def _refusal(self, reason: str) -> InputError:
+        return InputError(
+            f"The checkpoint {str(self.folder)!r} belongs to a different study: {reason}. Restore "
+            "those settings, or give checkpoint= a new folder."
+        )

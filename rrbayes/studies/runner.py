@@ -1,0 +1,65 @@
+"""Running a study's scenarios block by block, with a progress bar and a checkpoint."""
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from typing import Any, Protocol
+
+import jax
+import numpy as np
+from tqdm.auto import tqdm
+
+from rrbayes.errors import check_integer
+from rrbayes.studies.checkpoint import Checkpoint
+from rrbayes.studies.results import Draws, Layout, Study
+
+MAX_REPLICATES = 2**31 - 1
+
+
+class Scenario(Protocol):
+    """One point of a study's grid."""
+
+    @property
+    def layout(self) -> Layout: ...
+
+    @property
+    def block(self) -> int:
+        """How many replicates to run between saves."""
+        ...
+
+    def run(self, replicates: np.ndarray) -> Draws:
+        """The results of these replicates, each a function of the seed and its number alone."""
+        ...
+
+    def data(self, replicate: int) -> Any: ...
+
+
+def check_run(replicates: int, seed: int) -> None:
+    check_integer("replicates", replicates, least=2, most=MAX_REPLICATES)
+    check_integer("seed", seed, least=0, most=2**63 - 1)
+
+
+def run_study(
+    scenarios: Sequence[Scenario],
+    replicates: int,
+    facts: Mapping[str, str],
+    checkpoint: str | PathLike[str] | None,
+    progress: bool,
+) -> Study:
+    """`facts` describe the study. A checkpoint must have the same ones."""
+    grid = repr([(scenario.layout.labels, scenario.layout.rows) for scenario in scenarios])
+    store = None if checkpoint is None else Checkpoint(checkpoint, {**facts, "grid": grid})
+    results, hidden = [], not progress or jax.process_index() > 0
+    total = replicates * len(scenarios)
+    with tqdm(total=total, unit=" replicates", delay=2, leave=False, disable=hidden or None) as bar:
+        for number, scenario in enumerate(scenarios):
+            draws, done = Draws.empty(scenario.layout, replicates), 0
+            for block in store.blocks(number, scenario.run) if store else ():
+                done += draws.write(done, block)
+            bar.update(done)
+            for start in range(done, replicates, scenario.block):
+                block = scenario.run(np.arange(start, min(start + scenario.block, replicates)))
+                if store:
+                    store.save(number, start, block)
+                bar.update(draws.write(start, block))
+            results.append(draws)
+    return Study(dict(facts), scenarios, results)

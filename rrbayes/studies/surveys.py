@@ -1,0 +1,124 @@
+"""One scenario of a survey study: draw the truth, draw a sample, and apply every estimator."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jax import Array
+
+from rrbayes.core.verdict import Status
+from rrbayes.precision import float64
+from rrbayes.studies.batches import map_replicates
+from rrbayes.studies.estimators import Estimator, Result
+from rrbayes.studies.population import Population, recorded
+from rrbayes.studies.quantities import STATIC
+from rrbayes.studies.results import Draws, Layout
+from rrbayes.studies.samplers import CellSampler, RowSampler, Sample
+from rrbayes.studies.truth import Truth
+from rrbayes.survey.specification import Specification
+
+BATCHES_PER_BLOCK = 64
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Replicate:
+    """A function of a replicate's number."""
+
+    wanted: tuple[str, ...] = field(metadata=STATIC)
+    picks: tuple[tuple[int, ...], ...] = field(metadata=STATIC)  # those among each one's names
+    seed: np.uint64
+    truth: Truth | np.ndarray  # a prior, or the parameters
+    sampler: CellSampler | RowSampler
+    estimators: tuple[Callable[[Sample], Result], ...]
+
+    def sample(self, number: Array) -> tuple[Sample, Array]:
+        """The data, and the true value of each wanted quantity if it is drawn."""
+        root = jax.random.key(self.seed, impl="threefry2x32")
+        for_truth, for_data = jax.random.split(jax.random.fold_in(root, number))
+        if not isinstance(self.truth, Truth):
+            return self.sampler.draw(for_data, jnp.asarray(self.truth)), jnp.zeros(0)
+        theta, values = self.truth.draw(for_truth)
+        named = dict(zip(self.truth.quantities.names, values, strict=True))
+        truth = jnp.stack([named.get(name, jnp.nan) for name in self.wanted])
+        return self.sampler.draw(for_data, theta), truth
+
+    def __call__(self, number: Array) -> Array:
+        """One flat vector, since each separate output costs a transfer: see `SurveyScenario`."""
+        sample, truth = self.sample(number)
+        each = zip(self.estimators, self.picks, strict=True)
+        return jnp.concatenate(
+            [*(self._pack(run(sample), own, sample) for run, own in each), truth]
+        )
+
+    def _pack(self, result: Result, chosen: tuple[int, ...], sample: Sample) -> Array:
+        table = jnp.stack(result.estimates, axis=1)[np.array(chosen, int)]
+        undrawn = jnp.isnan(sample.problem.rows.weight[0])
+        status = jnp.where(undrawn, int(Status.UNCONVERGED), result.status)
+        table = jnp.where(status > Status.BOUNDARY, jnp.nan, table)
+        return jnp.concatenate(
+            [jnp.array([status, result.unsure & ~undrawn], float), table.ravel()]
+        )
+
+
+@jax.jit
+def _sample(replicate: Replicate, number: Array) -> tuple[Array | None, ...]:
+    sample = replicate.sample(number)[0]
+    rows = sample.problem.rows
+    return sample.source, rows.answer, rows.outcome, rows.weight
+
+
+@dataclass(frozen=True)
+class SurveyScenario:
+    layout: Layout
+    spec: Specification
+    population: Population
+    replicate: Replicate
+    estimators: list[Estimator]
+    lanes: int
+
+    @property
+    def block(self) -> int:
+        return min(BATCHES_PER_BLOCK * self.lanes, max(self.lanes, 2**18)) * jax.device_count()
+
+    @float64
+    def run(self, replicates: np.ndarray) -> Draws:
+        packed = map_replicates(self.replicate, replicates, self.lanes)
+        tables, statuses, start = [], [], 0
+        for estimator, picks in zip(self.estimators, self.replicate.picks, strict=True):
+            count = len(picks)
+            own = packed[:, start : (start := start + 2 + 4 * count)]
+            if estimator.rerun is not None and (unsure := own[:, 1] > 0).any():
+                again = replace(self.replicate, estimators=(estimator.rerun,), picks=(picks,))
+                found = map_replicates(again, replicates[unsure], max(self.lanes // 16, 1))
+                own[unsure] = found[:, : own.shape[1]]
+            tables.append(own[:, 2:].reshape(len(own), count, 4))
+            statuses += [own[:, 0]] * count
+        truth = packed[:, start:]
+        if self.layout.truth is None:
+            truth = truth[:, [self.replicate.wanted.index(name) for _, name in self.layout.rows]]
+        return Draws(np.concatenate(tables, 1), np.stack(statuses, 1).astype(np.int8), truth)
+
+    @float64
+    def data(self, replicate: int) -> pd.DataFrame:
+        found = _sample(replace(self.replicate, estimators=(), picks=()), np.uint32(replicate))
+        source, answer, outcome, weight = jax.tree.map(np.array, found)
+        who, spec = np.repeat(np.arange(len(weight)), weight.astype(int)), self.spec
+        frame = self.population.frame.iloc[source[who]].reset_index(drop=True)
+        for (name, values), coding in zip(
+            recorded(spec, answer[who]).items(), spec.design.codings, strict=True
+        ):
+            meanings = (spec.answers or {}).get(name, spec.answers or {})
+            typed = {coding.position(m): own for own, m in meanings.items() if m is not None}
+            frame[name] = values.map(lambda v, c=coding, t=typed: t.get(c.position(v), v))
+        if spec.outcome is not None:
+            levels = pd.Index(self.population.fitted.outcome_levels)
+            frame[spec.outcome] = (
+                pd.Categorical.from_codes(outcome[who].astype(int), levels)
+                if spec.family == "categorical"
+                else outcome[who]
+            )
+        return frame
