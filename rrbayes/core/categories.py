@@ -20,10 +20,19 @@ class CodeShares(NamedTuple):
 
 
 @partial(jax.jit, static_argnames="bins")
-def code_cuts(codes: Array, noise: NoiseTable, bins: int) -> Array:
-    """Even cuts in the log of the masked value, covering every code whether it occurs or not."""
+def code_cuts(codes: Array, noise: NoiseTable, noise_size: Array, bins: int) -> Array:
+    """Even cuts in the log of the masked value, covering every code whether it occurs or not.
+
+    A noise sample is ragged in fine bins, and the fit would smooth that out by inventing shares.
+    So bins are merged, by repeating cuts, until that bias is small beside the sample's error.
+    """
     low, high = noise.quantile(jnp.array([1e-4, 1 - 1e-4]))
-    return jnp.linspace(low - 0.01, high + jnp.log(codes[-1]) + 0.01, bins - 1)
+    cuts = jnp.linspace(low - 0.01, high + jnp.log(codes[-1]) + 0.01, bins - 1)
+    merged = jnp.arange(1, bins // 16 + 1)[:, None]
+    choices = cuts[jnp.arange(bins - 1) // merged * merged]
+    occupied = 1 / jnp.sum(jnp.diff(noise.cdf(choices), prepend=0.0, append=1.0) ** 2, axis=1)
+    coarse_enough = occupied <= jnp.sqrt(noise_size) / 4
+    return choices[jnp.argmax(coarse_enough.at[-1].set(True))]
 
 
 @jax.jit

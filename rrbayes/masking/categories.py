@@ -17,6 +17,8 @@ from rrbayes.masking.sample import MaskedSample
 from rrbayes.precision import float64
 from rrbayes.tables import Summary, critical_value, estimate_table
 
+_LEAST_DRAWS = 500
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Categories(Summarised):
@@ -57,7 +59,7 @@ def unmask_categories(masked: Any, noise: Any, categories: Iterable[Any]) -> Cat
     masked
         The codes 1, 2, ... times the noise, as `rb.mask` makes them from a pandas categorical.
     noise
-        A law, or a sample of it.
+        A law, or a sample of at least 500 draws.
     categories
         The labels of all the codes, in order.
     """
@@ -72,8 +74,14 @@ def unmask_categories(masked: Any, noise: Any, categories: Iterable[Any]) -> Cat
             "Codes must start at 1, since multiplying does not hide a 0."
         )
     codes, table = np.arange(1.0, len(labels) + 1), sample.noise.table
+    noise_size = float(sample.noise.sample_size)
+    if noise_size < _LEAST_DRAWS:
+        raise InputError(
+            f"noise is a sample of {noise_size:.0f} draws, too few to place the edges between "
+            f"categories. Give the law, or at least {_LEAST_DRAWS} draws."
+        )
     # Enough bins to tell the two closest codes apart.
-    cuts = np.array(code_cuts(codes, table, 128 * (1 + len(codes) // 10)))
+    cuts = np.array(code_cuts(codes, table, noise_size, 128 * (1 + len(codes) // 10)))
     counts = np.diff(np.searchsorted(sample.ordered, np.exp(cuts)), prepend=0, append=sample.n)
     fit = jax.tree.map(np.array, code_shares(codes, cuts, counts * 1.0, table))
     if not (fit.converged and np.linalg.cond(fit.chances) < 1e6):
@@ -82,4 +90,4 @@ def unmask_categories(masked: Any, noise: Any, categories: Iterable[Any]) -> Cat
             "Check the noise law and the list of categories."
         )
     check = sample.released().check(Cells(codes, codes, fit.shares))
-    return Categories(sample.name, sample.n, check, labels, fit, float(sample.noise.sample_size))
+    return Categories(sample.name, sample.n, check, labels, fit, noise_size)

@@ -37,7 +37,7 @@ def test_it_matches_em_on_the_unbinned_values():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("draws", [None, 500])
+@pytest.mark.parametrize("draws", [None, 500, 5000])
 @pytest.mark.parametrize("shares", [[0.35, 0.25, 0.2, 0.15, 0.05], [0.5, 0, 0.3, 0.197, 0.003]])
 def test_coverage(shares, draws):
     hits = []
@@ -52,5 +52,7 @@ def test_coverage(shares, draws):
 def test_bad_input_is_refused():
     with pytest.raises(rb.InputError, match="start at 1"):
         rb.masking.unmask_categories(np.arange(50.0), UNIFORM, LABELS)
+    with pytest.raises(rb.InputError, match="at least 500"):
+        rb.masking.unmask_categories(np.arange(1.0, 50), UNIFORM.sample(100), LABELS)
     with pytest.raises(rb.InputError, match="two or more labels"):
         rb.masking.unmask_categories(np.arange(1.0, 50), UNIFORM, 5)
