@@ -10,18 +10,26 @@ if TYPE_CHECKING:
     from rrbayes.core.families import Family
     from rrbayes.masking import disclosure_risk, mask, unmask
     from rrbayes.model import Model
+    from rrbayes.studies.bayes import Bayes
     from rrbayes.studies.simulation import simulate
     from rrbayes.survey import designs
+    from rrbayes.survey.associations import correlation
+    from rrbayes.survey.comparison import compare
     from rrbayes.survey.design import unknown
     from rrbayes.survey.moments import moments
+    from rrbayes.survey.sampling import Survey
 
 __all__ = [
+    "Bayes",
     "DesignWarning",
     "Family",
     "FitError",
     "InputError",
     "Model",
     "RRBayesError",
+    "Survey",
+    "compare",
+    "correlation",
     "designs",
     "disclosure_risk",
     "mask",
@@ -36,8 +44,12 @@ __all__ = [
 # Names load on first use, so that importing the package costs nothing.
 _MODULES = {"designs": "survey.designs", "masking": "masking", "noise": "noise"}
 _MEMBERS = {
+    "Bayes": "studies.bayes",
     "Family": "core.families",
     "Model": "model",
+    "Survey": "survey.sampling",
+    "compare": "survey.comparison",
+    "correlation": "survey.associations",
     "moments": "survey.moments",
     "simulate": "studies.simulation",
     "unknown": "survey.design",

@@ -1,17 +1,28 @@
 """The model that users hold: one specification for fitting, sampling and simulating."""
 
-from collections.abc import Sequence
-from typing import Any, Literal
+from collections.abc import Hashable, Mapping, Sequence
+from functools import partial
+from numbers import Real
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import pandas as pd
 
 from rrbayes.core.families import Family
-from rrbayes.errors import check_integer, check_option, warn
-from rrbayes.survey import estimation, report
+from rrbayes.errors import InputError, check_integer, check_option, warn
+from rrbayes.survey import estimation, multilevel, report
 from rrbayes.survey.answers import AnswerMap
+from rrbayes.survey.composites import Noncompliance
 from rrbayes.survey.design import Design
 from rrbayes.survey.fit import Fit
 from rrbayes.survey.prepare import prepare
+from rrbayes.survey.sampling import Survey
 from rrbayes.survey.specification import Specification
 from rrbayes.tables import Summary
+
+if TYPE_CHECKING:
+    from rrbayes.survey.posterior.embedding import NumPyroModel
+    from rrbayes.survey.posterior.result import Posterior
 
 FamilyName = Literal[
     "poisson", "negative_binomial", "normal", "lognormal", "gamma", "bernoulli", "categorical"
@@ -60,6 +71,16 @@ class Model:
         self.spec = Specification(
             formula, design, outcome, family, link, scale, answers, independent
         )
+        self._with_design = partial(
+            Model,
+            formula,
+            outcome=outcome,
+            family=family,
+            link=link,
+            scale=scale,
+            answers=answers,
+            independent=independent,
+        )
 
     @property
     def design(self) -> Design:
@@ -70,6 +91,7 @@ class Model:
         data: Any,
         *,
         counts: str | None = None,
+        survey: Survey | None = None,
         prior: Literal["weak"] | None = None,
         method: Literal["accelerated", "em"] = "accelerated",
         max_iterations: int | None = None,
@@ -82,6 +104,8 @@ class Model:
             A table with one respondent a row. Rows that are blank in a used column are dropped.
         counts
             The column that says how many respondents each row stands for.
+        survey
+            The sampling design, for weighted estimates and design-based errors.
         prior
             "weak" gives the posterior mode under a weak normal prior, which is always finite.
         method
@@ -98,16 +122,114 @@ class Model:
         check_option("method", method, ["accelerated", "em"])
         if max_iterations is not None:
             check_integer("max_iterations", max_iterations, most=1_000_000)
-        prepared = prepare(self.spec, data, counts)
+        if method == "em" and self.spec.random_terms:
+            raise InputError("Plain EM is for models without random effects. Leave method= out.")
+        prepared = prepare(self.spec, data, counts, survey)
         setup = prepared.setup
         if prior is not None:
             setup = setup._replace(precision=prepared.weak_precision())
-        search = estimation.plain_maximum if method == "em" else estimation.maximum
-        solution = search(prepared, setup, max_iterations)
+        if self.spec.random is not None:
+            prepared, solution = multilevel.maximum(prepared, setup, max_iterations)
+        else:
+            search = estimation.plain_maximum if method == "em" else estimation.maximum
+            solution = search(prepared, setup, max_iterations)
         fit = Fit(prepared, setup, solution, estimation.judge(prepared, solution))
         for message in report.design_conflicts(fit):
             warn(message)
         return fit
+
+    def sample(
+        self,
+        data: Any,
+        *,
+        counts: str | None = None,
+        priors: Mapping[str, Any] | None = None,
+        method: Literal["nuts", "laplace", "variational"] = "nuts",
+        draws: int | None = None,
+        chains: int | None = None,
+        seed: int | None = None,
+        strict: bool = True,
+    ) -> "Posterior":
+        """Draw from the posterior, with the likelihood that `fit` maximises.
+
+        Parameters
+        ----------
+        data, counts
+            As for `fit`.
+        priors
+            NumPyro distributions in place of the weakly informative defaults, by name: a
+            coefficient ("trait: age"), a part's standardised slopes ("trait: slopes"),
+            "prevalence", an unknown of the design, the states' means ("mean[0]") or "scale".
+        method
+            "laplace" and "variational" are faster on large data. Both correct a normal
+            approximation by importance sampling.
+        draws, chains
+            By default 4 chains of 2,000 draws each, or 4,000 draws of an approximation.
+        seed
+            The same seed gives the same draws. By default one is drawn, and kept in the result.
+        strict
+            False returns a failed run, marked as such, for inspection.
+
+        Raises
+        ------
+        FitError
+            If the run fails its diagnostics, after more careful attempts.
+        """
+        from rrbayes.survey.posterior import report, result
+
+        settings = result.Settings(method, draws, chains, seed, strict)
+        posterior = result.Posterior.of(prepare(self.spec, data, counts), priors, settings)
+        for message in report.design_conflicts(posterior):
+            warn(message)
+        return posterior
+
+    def sample_prior(
+        self,
+        data: Any,
+        *,
+        counts: str | None = None,
+        priors: Mapping[str, Any] | None = None,
+        draws: int | None = None,
+        seed: int | None = None,
+    ) -> "Posterior":
+        """What the priors alone imply for these respondents, with the methods of a posterior.
+
+        The answers are not used. The outcome only sets the centre and scale of its default priors.
+        """
+        from rrbayes.survey.posterior.result import Posterior, Settings
+
+        settings = Settings(draws=draws, seed=seed)
+        return Posterior.of(prepare(self.spec, data, counts), priors, settings, has_data=False)
+
+    def to_numpyro(
+        self, data: Any, *, counts: str | None = None, priors: Mapping[str, Any] | None = None
+    ) -> "NumPyroModel":
+        """This model on `data` as a NumPyro model, to run alone or to call inside a larger one."""
+        from rrbayes.survey.posterior.embedding import NumPyroModel, Target
+
+        return NumPyroModel(Target.of(prepare(self.spec, data, counts), priors))
+
+    def sensitivity(
+        self,
+        data: Any,
+        *,
+        answer: Hashable,
+        shares: Sequence[float],
+        level: float = 0.95,
+        **options: Any,
+    ) -> pd.DataFrame:
+        """Refit with each of `shares` of respondents always giving `answer` (or "random").
+
+        The table has the prevalence among compliers and `Fit.compliance`'s shares of everyone,
+        for each share. `options` go to `fit`.
+        """
+        if np.ndim(shares) != 1 or not all(isinstance(s, Real) for s in shares) or not len(shares):
+            raise InputError(f"shares={shares!r} must be a list of numbers, such as [0, 0.1, 0.2].")
+        tables = {}
+        for share in shares:
+            fit = self._with_design(Noncompliance(self.design, answer, share)).fit(data, **options)
+            tables[share] = pd.concat([fit.prevalence(level=level), fit.compliance(level=level)])
+        return pd.concat(tables, names=["share", "quantity"])
 
     def __repr__(self) -> str:
         return repr(Summary("Randomized-response model", report.model_facts(self.spec), {}))

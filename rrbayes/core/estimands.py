@@ -13,7 +13,7 @@ from rrbayes.core.likelihood import (
     Problem,
     linear_predictors,
     log_prior_state,
-    pull_inside,
+    predictors_inside,
     sum_over_chunks,
 )
 
@@ -71,6 +71,18 @@ def outcome_by_state(states: Array, problem: Problem) -> Estimand:
     return Estimand(features, finish)
 
 
+def associations(cells: Array, given: Array) -> Estimand:
+    """Correlations, then log odds ratios, of pairs whose 2x2 `cells` are [pairs, 4, states]."""
+    each = shares(cells.reshape(-1, cells.shape[-1]), jnp.tile(given, (4 * len(cells), 1)))
+
+    def finish(means: Array) -> Array:
+        a, b, c, d = each.finish(means).reshape(-1, 4).T
+        correlation = (a * d - b * c) / jnp.sqrt((a + b) * (c + d) * (a + c) * (b + d))
+        return jnp.concatenate([correlation, jnp.log(a * d / (b * c))])
+
+    return Estimand(each.features, finish)
+
+
 def evaluate(estimand: Estimand, theta: Array, problem: Problem) -> Array:
     """The estimand's value alone, over all rows."""
     weight = problem.rows.weight
@@ -88,8 +100,7 @@ def linearise(
         weights = rows.weight[None]
         if rows.group is not None:
             weights *= rows.group == jnp.arange(groups)[:, None]
-        predictors = linear_predictors(theta, chunk)
-        predictors = pull_inside(predictors, chunk, least) if least else predictors
+        predictors = predictors_inside(theta, chunk, least)
 
         def features(predictors: Predictors) -> Array:
             return estimand.features(predictors, chunk)
@@ -114,3 +125,16 @@ def linearise(
         return Linearised(estimand.finish(mean), jacobian @ gradient / size, sampling, size)
 
     return jax.vmap(finish)(*sum_over_chunks(totals, problem))
+
+
+def covariate_influence(
+    estimand: Estimand, theta: Array, problem: Problem, groups: int = 1, least: float = 0.0
+) -> Array:
+    """What each row's covariates add to the error of its group's estimand, [quantities, rows]."""
+    rows = problem.rows
+    group = jnp.zeros_like(rows.answer) if rows.group is None else rows.group
+    features = estimand.features(predictors_inside(theta, problem, least), problem).T
+    sizes = jax.ops.segment_sum(rows.weight, group, groups)[:, None]
+    means = jax.ops.segment_sum(features * rows.weight[:, None], group, groups) / sizes
+    jacobian = jax.vmap(jax.jacfwd(estimand.finish))(means) / sizes[..., None]
+    return jnp.einsum("nqf,nf->qn", jacobian[group], features - means[group]) * rows.weight

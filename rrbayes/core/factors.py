@@ -145,6 +145,24 @@ class Category:
         return (outcome == jnp.arange(self.size)[:, None]).astype(float)
 
 
+@dataclass(frozen=True)
+class RandomIntercept:
+    """A normal shift of the first part's predictor, shared by a cluster. `part` is its log sd."""
+
+    part: int
+    nodes: int = 15
+
+    def shifted(self, predictors: Predictors, effect: Array) -> Predictors:
+        """The predictors given each row's standardised effect."""
+        return (predictors[0] + jnp.exp(predictors[self.part]) * effect, *predictors[1:])
+
+    def start(self, state_shares: Array) -> dict[int, Array]:
+        return {self.part: jnp.zeros((1, 1, 1))}
+
+    def pull_inside(self, predictors: Predictors, least: float) -> dict[int, Array]:
+        return {self.part: jnp.maximum(predictors[self.part], np.log(least) / 2)}
+
+
 def draw_category(key: Array, probabilities: Array) -> Array:
     """One category per row from probabilities [categories, rows], by inverting the CDF."""
     uniform = jax.random.uniform(key, probabilities.shape[1:])

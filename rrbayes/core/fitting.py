@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from rrbayes.core.clusters import clustered_louis
 from rrbayes.core.information import louis
 from rrbayes.core.likelihood import Problem, at_answer
 from rrbayes.core.solver import (
@@ -55,7 +56,7 @@ def _start(problem: Problem, setup: Setup, states: Array) -> Array:
     rows, outcome = problem.rows, problem.structure.outcome
     weight = rows.weight / rows.weight.sum()
     targets: dict[int, Array] = {}
-    for factor in problem.structure.hidden:
+    for factor in problem.structure.state_factors:
         targets |= factor.start((states * weight).sum(1))
     if outcome is not None and rows.outcome is not None:
         targets |= outcome.start(rows.outcome, weight, states * weight)
@@ -65,6 +66,15 @@ def _start(problem: Problem, setup: Setup, states: Array) -> Array:
             for part, projector in enumerate(setup.projectors)
         ]
     )
+
+
+def expand_loglik(
+    theta: Array, problem: Problem, complete: Array | bool = False, anchor: Array | None = None
+) -> Expansion:
+    """Louis's expansion over the problem's independent units: rows, or else clusters."""
+    if problem.structure.random is None:
+        return louis(theta, problem, complete, anchor)
+    return clustered_louis(theta, problem, complete)
 
 
 class Objective(NamedTuple):
@@ -94,7 +104,7 @@ class Objective(NamedTuple):
         return 0.0 if self.precision is None else -0.5 * offset @ self.precision @ offset
 
     def __call__(self, theta: Array, em: Array | bool, anchor: Array | None = None) -> Expansion:
-        value, gradient, information = louis(theta, self.problem, em, anchor)
+        value, gradient, information = expand_loglik(theta, self.problem, em, anchor)
         if self.precision is not None:
             gradient -= self.precision @ (theta - self.centre)
             information += self.precision
@@ -114,11 +124,13 @@ def accelerated_em(
 ) -> Optimum:
     """The best maximum found. The likelihood is not concave, so a weak fit is searched again."""
     size = objective.size
+    # Quadrature nodes follow the parameters, so the value and its slope agree only to their error.
+    slack = 0.0 if objective.problem.structure.random is None else 1e-4
 
     def attempt(state: tuple[Array, Optimum, Optimum]) -> tuple[Array, Optimum, Optimum]:
         number, first, best = state
         point = jnp.where(number == 0, start, _restart(number - 1, first, start, reach))
-        found = maximise(objective, objective.place(point), size, reach, max_steps)
+        found = maximise(objective, objective.place(point), size, reach, max_steps, slack)
         better = (found.value > best.value + 1e4 * gain_tolerance(size)) | ~best.converged
         # A variance spike never converges, so it cannot displace a regular maximum.
         keep = (number == 0) | (found.converged & better)

@@ -15,9 +15,10 @@ from rrbayes.core.likelihood import (
     linear_predictors,
     log_joint,
     marginalise,
-    pull_inside,
+    predictors_inside,
     sum_over_chunks,
 )
+from rrbayes.core.small import fold
 from rrbayes.core.solver import Expansion
 
 
@@ -67,13 +68,13 @@ def _louis(
 
     parts = range(len(matrices))
     scores = [differentiate(joint_of, predictors, a) for a in parts]
-    means = [(score * posterior).sum(2) for score in scores]
+    means = [fold(score * posterior, 2) for score in scores]
     centred = [score - mean[:, :, None] for score, mean in zip(scores, means, strict=True)]
     blocks: dict[tuple[int, int], Array] = {}
     for a in parts:
         second = differentiate(expected_score, predictors, a)
         for b in parts[a:]:
-            missing = (centred[a][:, :, None, None] * posterior * centred[b]).sum(4)
+            missing = fold(centred[a][:, :, None, None] * posterior * centred[b], 4)
             per_row = -(second[b] + jnp.where(complete, 0, missing)) * weight
             blocks[a, b] = _contract(matrices[a], per_row, matrices[b])
             blocks[b, a] = blocks[a, b] if a == b else blocks[a, b].mT
@@ -84,7 +85,7 @@ def _louis(
 
 def _contract(left: Array, per_row: Array, right: Array) -> Array:
     """Sum predictor-space matrices [v, c, u, d, rows] over rows, in coefficient space."""
-    half = (per_row[:, :, None] * left[:, None, :, None, None]).sum(0)
+    half = fold(per_row[:, :, None] * left[:, None, :, None, None], 0)
     full = jnp.einsum("cpudn,uqn->cpdq", half, right)
     return full.reshape(full.shape[0] * full.shape[1], -1)
 
@@ -109,6 +110,10 @@ def row_scores(predictors: Predictors, problem: Problem) -> Array:
     return row_gradients(logliks, predictors, problem)[:, 0]
 
 
+def scores_at(theta: Array, problem: Problem, least: float = 0.0) -> Array:
+    return row_scores(predictors_inside(theta, problem, least), problem)
+
+
 def expected_information(theta: Array, problem: Problem, least: float = 0.0) -> Array:
     """The score's covariance over all answers that the device could give, at the rows' outcomes.
 
@@ -117,17 +122,61 @@ def expected_information(theta: Array, problem: Problem, least: float = 0.0) -> 
     """
 
     def on_chunk(chunk: Problem) -> Array:
-        predictors = linear_predictors(theta, chunk)
-        predictors = pull_inside(predictors, chunk, least) if least else predictors
-        unasked = replace(chunk, log_device=jnp.zeros_like(chunk.log_device))
-        before = marginalise(log_joint(predictors, unasked))[0]
+        predictors = predictors_inside(theta, chunk, least)
 
-        def add_answer(answer: Array, total: Array) -> Array:
-            given = chunk.with_rows(answer=jnp.full_like(chunk.rows.answer, answer))
-            chance = jnp.exp(marginalise(log_joint(predictors, given))[0] - before)
-            scores = row_scores(predictors, given)
-            return total + (scores * (chance * chunk.rows.weight)) @ scores.T
+        def square(chances: Array, scores: Array) -> Array:
+            return (scores * (chances.sum(0) * chunk.rows.weight)) @ scores.T
 
-        return jax.lax.fori_loop(0, chunk.log_device.shape[-1], add_answer, 0 * jnp.diag(theta))
+        return _sum_over_answers(square, predictors, chunk)
 
     return sum_over_chunks(on_chunk, problem)
+
+
+def device_score_covariance(
+    theta: Array, problem: Problem, corners: int, least: float = 0.0
+) -> Array:
+    """The score's covariance if the same respondents, with their true traits, answered again.
+
+    Each state of the trait spans `corners` joint states.
+    """
+
+    def by_trait(chances: Array) -> Array:
+        return chances.reshape(-1, corners, chances.shape[-1]).sum(1)
+
+    def on_chunk(chunk: Problem) -> Array:
+        predictors = predictors_inside(theta, chunk, least)
+        before = by_trait(marginalise(log_joint(predictors, _unasked(chunk)))[1]) + 1e-300
+        people = by_trait(marginalise(log_joint(predictors, chunk))[1]) * chunk.rows.weight
+
+        def moments(chances: Array, scores: Array) -> tuple[Array, Array]:
+            given = by_trait(chances) / before
+            return (scores * (people * given).sum(0)) @ scores.T, given[:, None] * scores
+
+        square, means = _sum_over_answers(moments, predictors, chunk)
+        return square - ((means * people[:, None]) @ means.mT).sum(0)
+
+    return sum_over_chunks(on_chunk, problem)
+
+
+def _unasked(problem: Problem) -> Problem:
+    return replace(problem, log_device=jnp.zeros_like(problem.log_device))
+
+
+def _sum_over_answers(
+    function: Callable[[Array, Array], Any], predictors: Predictors, problem: Problem
+) -> Any:
+    """Add up `function` of each answer's P(state, answer | covariates, outcome) and its score."""
+    before = marginalise(log_joint(predictors, _unasked(problem)))[0]
+
+    @jax.jit
+    def of_answer(answer: Array) -> Any:
+        given = problem.with_rows(answer=jnp.full_like(problem.rows.answer, answer))
+        return function(
+            jnp.exp(log_joint(predictors, given) - before), row_scores(predictors, given)
+        )
+
+    answers = jnp.array(problem.log_device.shape[-1])
+    zero = jax.tree.map(jnp.zeros_like, of_answer.eval_shape(answers))
+    return jax.lax.fori_loop(
+        0, answers, lambda a, total: jax.tree.map(jnp.add, total, of_answer(a)), zero
+    )

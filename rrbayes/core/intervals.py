@@ -87,23 +87,34 @@ def moment_shares(shares: Influenced, weight: Any, z: float, device: Any) -> Est
 
 
 def moment_categories(
-    marks: Any, states: Any, weight: Any, z: float, shares: Estimates
+    marks: Any,
+    states: Any,
+    weight: Any,
+    z: float,
+    shares: Estimates,
+    variance_of: Any = Influenced.variance,
 ) -> Estimates:
     """Eq. 2.1 for categories marked in `marks` [categories, rows], as [states, categories]."""
     found = state_means(marks[:, None], states, weight)
-    variance, size = found.variance(weight).T, weight.sum() * shares.estimate.clip(VANISHED)
+    variance, size = variance_of(found, weight).T, weight.sum() * shares.estimate.clip(VANISHED)
     estimates = share_interval(found.value.T, variance, size[:, None], z)
     return unless_seen(estimates._replace(se=variance**0.5), shares.lower > 0, None)
 
 
 def moment_amounts(
-    values: Any, states: Any, weight: Any, answered: Any, z: float, shares: Estimates
+    values: Any,
+    states: Any,
+    weight: Any,
+    answered: Any,
+    z: float,
+    shares: Estimates,
+    variance_of: Any = Influenced.variance,
 ) -> Estimates:
     """Eq. 2.4 and 2.5, as [states, mean and variance]."""
     xp = states.__array_namespace__()
     both = state_means(values, states, weight), state_variances(values, states, weight, answered)
     estimate = xp.stack([found.value for found in both], axis=1)
-    se = xp.stack([found.variance(weight) for found in both], axis=1) ** 0.5
+    se = xp.stack([variance_of(found, weight) for found in both], axis=1) ** 0.5
     extent = xp.where(weight > 0, values, xp.inf).min(), xp.where(weight > 0, values, -xp.inf).max()
     estimates = Estimates(estimate, se, estimate - z * se, estimate + z * se)
     return unless_seen(estimates, shares.lower > 0, extent)

@@ -7,9 +7,17 @@ from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from rrbayes.core.factors import Amount, Category, Hidden, Predictors, draw_category
+from rrbayes.core.factors import (
+    Amount,
+    Category,
+    Hidden,
+    Predictors,
+    RandomIntercept,
+    draw_category,
+)
 
 T = TypeVar("T")
 
@@ -24,10 +32,15 @@ class Structure:
     columns: tuple[int, ...]  # predictors per variant, for each part
     hidden: tuple[Hidden, ...]
     outcome: Amount | Category | None
+    random: RandomIntercept | None = None
 
     @property
-    def factors(self) -> tuple[Hidden | Amount | Category, ...]:
-        return self.hidden if self.outcome is None else (*self.hidden, self.outcome)
+    def state_factors(self) -> tuple[Hidden | RandomIntercept, ...]:
+        return self.hidden if self.random is None else (*self.hidden, self.random)
+
+    @property
+    def factors(self) -> tuple[Hidden | RandomIntercept | Amount | Category, ...]:
+        return self.state_factors if self.outcome is None else (*self.state_factors, self.outcome)
 
 
 class Rows(NamedTuple):
@@ -38,7 +51,9 @@ class Rows(NamedTuple):
     answer: Array
     outcome: Array | None
     weight: Array
-    group: Array | None = None
+    group: Array | None = None  # for estimands by group
+    cluster: Array | None = None
+    effect: Array | None = None  # the cluster's standardised random intercept, where it is given
 
 
 @jax.tree_util.register_dataclass
@@ -50,6 +65,7 @@ class Problem:
     log_device: Array  # log P(answer | state), [states, settings, answers]
     rows: Rows
     used: Array
+    cluster_sizes: Array | None = None
 
     @property
     def part_slices(self) -> list[slice]:
@@ -76,8 +92,21 @@ def pull_inside(predictors: Predictors, problem: Problem, least: float) -> Predi
     return tuple(pulled.values())
 
 
+def predictors_inside(theta: Array, problem: Problem, least: float) -> Predictors:
+    predictors = linear_predictors(theta, problem)
+    return pull_inside(predictors, problem, least) if least else predictors
+
+
 def log_prior_state(predictors: Predictors, problem: Problem) -> Array:
-    """log P(state | covariates), [states, rows]."""
+    """log P(state | covariates), [states, rows], averaged over a random effect not given."""
+    if (random := problem.structure.random) is not None:
+        if problem.rows.effect is None:
+            # The trapezoid rule stays exact for a steep link, where Gauss-Hermite does not.
+            grid = np.linspace(-7, 7, 57)
+            given = jax.vmap(lambda z: log_prior_state(predictors, problem.with_rows(effect=z)))
+            weights = jax.nn.softmax(-(grid**2) / 2)[:, None, None]
+            return jax.nn.logsumexp(given(grid), axis=0, b=weights)
+        predictors = random.shifted(predictors, problem.rows.effect)
     first, *rest = (factor.log_probability(predictors) for factor in problem.structure.hidden)
     return sum(rest, first)
 
@@ -106,7 +135,8 @@ def marginalise(joint: Array) -> tuple[Array, Array]:
 
 
 def row_logliks(theta: Array, problem: Problem) -> Array:
-    """The log-likelihood of one respondent in each row."""
+    """The log-likelihood of one respondent in each row. Rows must be independent."""
+    assert problem.structure.random is None or problem.rows.effect is not None
     return marginalise(log_joint(linear_predictors(theta, problem), problem))[0]
 
 
@@ -118,7 +148,12 @@ def draw(key: Array, theta: Array, problem: Problem) -> tuple[Problem, Array]:
     """The problem with fresh answers and outcomes, one respondent a row, and their states."""
     state_key, answer_key, outcome_key = jax.random.split(key, 3)
     predictors = linear_predictors(theta, problem)
-    state = draw_category(state_key, jnp.exp(log_prior_state(predictors, problem)))
+    given = problem
+    if problem.cluster_sizes is not None:
+        state_key, cluster_key = jax.random.split(state_key)
+        effects = jax.random.normal(cluster_key, problem.cluster_sizes.shape)
+        given = problem.with_rows(effect=effects[problem.rows.cluster])
+    state = draw_category(state_key, jnp.exp(log_prior_state(predictors, given)))
     chances = jnp.exp(problem.log_device)[state, problem.rows.setting].T
     drawn = problem.with_rows(answer=draw_category(answer_key, chances))
     if (outcome := problem.structure.outcome) is not None:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 class Influenced(NamedTuple):
     value: Any
     influence: Any  # on the last axis; its weighted mean is the estimate's first-order error
+    loading: Any  # the influence's multiple of the state's weight, which the device makes random
 
     def variance(self, weight: Any) -> Any:
         n = weight.sum()
@@ -18,14 +19,15 @@ class Influenced(NamedTuple):
 
 def state_shares(states: Any, weight: Any) -> Influenced:
     value = states @ weight / weight.sum()
-    return Influenced(value, states - value[:, None])
+    return Influenced(value, states - value[:, None], 1.0)
 
 
 def state_means(values: Any, states: Any, weight: Any) -> Influenced:
     """E[values | state], for values [..., rows] or [..., states, rows] (eq. 2.1 and 2.4)."""
     share = state_shares(states, weight).value
     value = (values * states) @ weight / weight.sum() / share
-    return Influenced(value, (values - value[..., None]) * states / share[:, None])
+    loading = (values - value[..., None]) / share[:, None]
+    return Influenced(value, loading * states, loading)
 
 
 def state_variances(values: Any, states: Any, weight: Any, answered: Any) -> Influenced:

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from rrbayes.core.small import eigh
+
 T = TypeVar("T")
 
 MAX_STEPS = 200
@@ -60,6 +62,7 @@ def maximise(
     size: Array | float = 1.0,
     reach: Array | float = 1.0,
     max_steps: Array | int = MAX_STEPS,
+    slack: float = 0.0,
 ) -> Optimum:
     """Climb from `start`. One call of `expand` serves the whole loop, which keeps compiling short.
 
@@ -69,30 +72,31 @@ def maximise(
     `size` is the number of terms that the objective sums. `reach` is the largest change in any
     linear predictor that a unit change in each parameter makes. Steps are limited on that scale,
     because a long one can strand a small group on the plateau where its probability is 0 or 1.
+    `slack` is the error in the objective's value, beyond rounding.
     """
     tolerance = gain_tolerance(size)
 
     def advance(search: _Search) -> _Search:
         theta, steps = search.best.theta + search.step, search.best.steps + 1
         value, gradient, information = expand(theta, search.em)
-        rounding = 1e-14 * (jnp.abs(value) + size)
+        rounding = 1e-14 * (jnp.abs(value) + size) + slack
         finite = jnp.isfinite(value + gradient.sum() + information.sum())
         gained = finite & (value >= search.best.value - rounding)
         radius = jnp.maximum(search.radius, 2 * search.length)
 
-        curvatures, directions = jnp.linalg.eigh(information, symmetrize_input=False)
+        curvatures, directions = eigh(information)
         lever = leverage(directions, reach)
-        slope = gradient @ directions
-        newton = slope / jnp.maximum(jnp.abs(curvatures), 1e-18 * size)
         flat = jnp.abs(curvatures) < 1e3 * tolerance * lever**2 + 1e-14 * curvatures[-1]
+        slope = gradient @ directions
+        slope = jnp.where(flat & (jnp.abs(slope) < 1e-16 * size), 0, slope)
+        newton = slope / jnp.maximum(jnp.abs(curvatures), 1e-30)
         # Along a flat direction the curvature may be rounding error, so the step is cut short.
         horizon = jnp.where(flat, jnp.maximum(radius, FIRST_RADIUS) / lever, jnp.inf)
         level = ~search.em & (slope @ jnp.clip(newton, -horizon, horizon) < tolerance)
         saddle = level & (curvatures < 0) & ~flat
         converged = level & ~saddle.any()
 
-        idle = flat & (converged | (jnp.abs(slope) < 1e-16 * size))
-        move = jnp.where(saddle, jnp.inf, jnp.where(idle, 0, newton))
+        move = jnp.where(saddle, jnp.inf, jnp.where(flat & converged, 0, newton))
         move = jnp.clip(move, -radius / lever, radius / lever)
         best = Optimum(theta, value, curvatures, directions, flat, steps, converged)
         onward = _Search(best, directions @ move, jnp.abs(move * lever).max(), radius, False)

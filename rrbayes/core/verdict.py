@@ -66,7 +66,13 @@ def boundary_covariance(optimum: Optimum, problem: Problem, setup: Setup) -> tup
     # An empty state's outcome parameters drift, and must not lend information on its share.
     drift = optimum.along_flat(of_outcome * (optimum.theta - neutral_start(problem, setup)))
     theta = optimum.theta - _saturated_parts(optimum.theta, problem)[hidden].any() * drift
-    values, vectors = jnp.linalg.eigh(expected_information(theta, problem, JUST_INSIDE))
+    information = expected_information(theta, problem, JUST_INSIDE)
+    if (random := problem.structure.random) is not None:
+        # That information takes rows as independent, so it serves the flat directions alone.
+        flat = (optimum.directions * optimum.flat).at[problem.part_slices[random.part]].set(0)
+        within = flat.T @ information @ flat + jnp.diag(jnp.square(flat).sum(0) < 0.5)
+        return theta, optimum.covariance + flat @ jnp.linalg.pinv(within, rtol=1e-15) @ flat.T
+    values, vectors = jnp.linalg.eigh(information)
     return theta, vectors / jnp.maximum(values, 1e-15 * values[-1]) @ vectors.T
 
 

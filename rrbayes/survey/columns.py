@@ -112,7 +112,7 @@ def respondent_counts(series: pd.Series) -> np.ndarray:
             series,
             bad,
             "but counts= needs whole numbers of respondents, 0 or more. Sampling weights are not "
-            "counts: they have a different variance.",
+            "counts: pass survey=rb.Survey(weights=...) for those.",
         )
     return counts
 

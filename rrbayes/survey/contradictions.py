@@ -26,7 +26,10 @@ def contradictions(
     for s, label in enumerate(design.states):
         tally = respondents.tally if rows is None else respondents.tally_of(rows[s])
         n, total = tally.sum(), (tally * unbiased[s]).sum()
-        if total >= 0 or (spread := np.sqrt(tally.sum(1) @ variance[s])) < 1e-9:
+        if total >= 0:
+            continue
+        squares = respondents.tally_of(slice(None) if rows is None else rows[s], squared=True)
+        if (spread := np.sqrt(squares.sum(1) @ variance[s])) < 1e-9:
             continue
         p_value = special.ndtr(total / spread)
         if p_value * (states - 1) > _SIGNIFICANCE:

@@ -65,9 +65,16 @@ def binary(*, p_yes_if_trait: Probability, p_yes_if_not: Probability) -> Design:
     )
 
 
-def direct(*, categories: Categories = 2) -> Design:
-    """No randomization. `categories` is their number, coded from 0, or their labels."""
+def direct(*, categories: Categories = 2, p_denies: Probability | None = None) -> Design:
+    """No randomization. `categories` is their number, coded from 0, or their labels.
+
+    `p_denies` is the share of carriers who say no. Beside a randomized arm it can be unknown.
+    """
     labels = _labels(categories)
+    if p_denies is not None:
+        if labels != (0, 1):
+            raise InputError("p_denies applies to a yes/no question. Leave categories= out.")
+        return _yes_rates("direct", lambda denies: (0, 1 - denies), p_denies=p_denies)
     return Device("direct", lambda: np.eye(len(labels)), {}, states=labels, answers=labels)
 
 

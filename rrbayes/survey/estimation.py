@@ -8,7 +8,7 @@ import numpy as np
 
 from rrbayes.core import fitting
 from rrbayes.core.fitting import Objective, Restriction, Setup
-from rrbayes.core.likelihood import Problem
+from rrbayes.core.likelihood import Problem, linear_predictors, log_prior_state
 from rrbayes.core.solver import MAX_STEPS, Optimum
 from rrbayes.core.verdict import Status, is_regular, moves_on_flat, verdict
 from rrbayes.errors import FitError, listing
@@ -101,6 +101,18 @@ def judge(prepared: Prepared, solution: Solution) -> Status:
             ]
         )
     )
+
+
+@jax.jit
+def _state_chances(theta: jax.Array, problem: Problem) -> jax.Array:
+    return jax.numpy.exp(log_prior_state(linear_predictors(theta, problem), problem))
+
+
+@float64
+def state_chances(prepared: Prepared, theta: jax.Array | np.ndarray) -> np.ndarray:
+    """P(joint state | covariates), [states, respondents]."""
+    rows = slice(len(prepared.respondents.counts)) if prepared.cell is None else prepared.cell
+    return np.array(_state_chances(theta, prepared.on_device))[:, rows]
 
 
 def on_flat(prepared: Prepared, optimum: Optimum) -> np.ndarray:

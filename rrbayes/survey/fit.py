@@ -1,6 +1,6 @@
 """The result of a maximum-likelihood fit."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -11,18 +11,21 @@ import pandas as pd
 from rrbayes.core.fitting import Setup
 from rrbayes.core.verdict import Status
 from rrbayes.errors import InputError
-from rrbayes.survey import hypotheses, report
+from rrbayes.survey import effects, goodness, hypotheses, multilevel, report
+from rrbayes.survey.bootstrap import Bootstrap, bootstrap
+from rrbayes.survey.effects import Kind
 from rrbayes.survey.estimation import Solution, on_flat
 from rrbayes.survey.information import Information, decompose
-from rrbayes.survey.moments import Moments
+from rrbayes.survey.moments import unconstrained
 from rrbayes.survey.natural import DeltaMethod, population
 from rrbayes.survey.prediction import predict
 from rrbayes.survey.prepare import Prepared
-from rrbayes.tables import Summary, critical_value, estimate_table
+from rrbayes.survey.profile import profile_table
+from rrbayes.tables import Summarised, Summary, estimate_table
 
 
 @dataclass(frozen=True, repr=False)
-class Fit:
+class Fit(Summarised):
     """A fitted model. Tables have the columns estimate, se, lower and upper."""
 
     prepared: Prepared
@@ -50,10 +53,12 @@ class Fit:
 
     @property
     def aic(self) -> float:
+        hypotheses.check_unweighted(self.prepared)
         return 2 * self.n_parameters - 2 * self.loglik
 
     @property
     def bic(self) -> float:
+        hypotheses.check_unweighted(self.prepared)
         return float(np.log(self.n) * self.n_parameters - 2 * self.loglik)
 
     @property
@@ -74,9 +79,11 @@ class Fit:
         optimum, transform = self.solution.optimum, self.prepared.to_coefficients
         estimate, loose = transform @ optimum.theta, on_flat(self.prepared, optimum)
         se = np.where(
-            loose, np.inf, np.sqrt(np.abs((transform @ optimum.covariance * transform).sum(1)))
+            loose,
+            np.inf,
+            np.sqrt(np.abs((transform @ self.delta.finite_covariance * transform).sum(1))),
         )
-        margin = critical_value(level) * se
+        margin = self.delta.critical_value(level) * se
         limits = estimate - margin, estimate + margin
         if loose.any():
             estimate = np.where(loose, report.limits_at_boundary(self), estimate)
@@ -84,10 +91,10 @@ class Fit:
 
     @property
     def covariance(self) -> pd.DataFrame:
-        """The coefficients' covariance: the inverse of the observed information and any prior's."""
+        """The coefficients' covariance: the inverse information, or with `survey=` a sandwich."""
         optimum, transform = self.solution.optimum, self.prepared.to_coefficients
         matrix, loose = (
-            transform @ optimum.covariance @ transform.T,
+            transform @ self.delta.finite_covariance @ transform.T,
             on_flat(self.prepared, optimum),
         )
         labels = self.prepared.labels
@@ -162,19 +169,94 @@ class Fit:
 
     def unconstrained(self, *, level: float = 0.95) -> pd.DataFrame:
         """The moment estimate of the prevalence, which may lie outside [0, 1]."""
-        respondents = self.prepared.respondents
-        if respondents.unbiased is None:
-            raise InputError("Only a known design, informative in every row, has such an estimate.")
-        return Moments(respondents, self.prepared.spec.design, None).prevalence(level=level)
+        return unconstrained(self.prepared.respondents, self.prepared.spec.design, level)
 
     @property
     def trace(self) -> pd.DataFrame:
         """Plain EM's iterates, from the start: the log-likelihood and natural-scale quantities."""
         return report.trace(self)
 
-    def lr_test(self, reduced: "Fit") -> pd.DataFrame:
-        """The likelihood-ratio test of a smaller model, nested in this one, on the same rows."""
+    def totals(self, *, level: float = 0.95) -> pd.DataFrame:
+        """How many people of the population have the trait. It needs `survey=`."""
+        return self.delta.totals(self.prepared.spec.prevalences(), level)
+
+    def associations(self, *, level: float = 0.95) -> pd.DataFrame:
+        """The correlation and odds ratio of each pair of hidden yes/no traits."""
+        return self.delta.associations(level)
+
+    def effects(
+        self,
+        variables: str | Sequence[str] | None = None,
+        *,
+        kind: Kind = "difference",
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """Average marginal effects of covariates on the probability of the trait.
+
+        A category is compared with the first level. A continuous variable gets its mean slope as a
+        "difference", and the effect of one more unit as a "ratio" or "odds_ratio".
+        """
+        comparisons = effects.marginal_comparisons(self.prepared, variables, kind)
+        return effects.effect_table(self.delta, comparisons, kind, level)
+
+    def contrast(
+        self,
+        treated: Mapping[str, Any],
+        reference: Mapping[str, Any],
+        *,
+        kind: Kind = "difference",
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """The prevalence if everyone had the `treated` covariate values, against `reference`."""
+        comparison = effects.stated_comparison(self.prepared, treated, reference, kind)
+        return effects.effect_table(self.delta, [comparison], kind, level)
+
+    def group_sd(self, *, level: float = 0.95) -> pd.DataFrame:
+        """The random intercept's standard deviation, with a profile interval if it is uncertain."""
+        return multilevel.group_sd(self, level)
+
+    def group_effects(self, *, level: float = 0.95) -> pd.DataFrame:
+        """Each group's intercept given its answers, taking the fitted parameters as known."""
+        return multilevel.group_effects(self, level)
+
+    def profile(self, *, level: float = 0.95) -> pd.DataFrame:
+        """`coefficients` with profile-likelihood intervals, which hold at a boundary too."""
+        return profile_table(self, level)
+
+    def bootstrap(self, replicates: int = 1000, *, seed: int | None = None) -> Bootstrap:
+        """Refit to resampled respondents, for percentile intervals."""
+        return bootstrap(self, replicates, seed)
+
+    def goodness_of_fit(self, *, groups: int = 10) -> pd.DataFrame:
+        """Tests of the answers against the fit; a p-value is NaN where cells are too sparse.
+
+        "G2" pools rows by the device's setting, "pearson" and "deviance" by covariates too, and
+        "hosmer_lemeshow" into `groups` by fitted probability, keeping ties together.
+        """
+        return goodness.tests(self, groups)
+
+    def residuals(
+        self, kind: Literal["response", "pearson", "deviance"] = "pearson"
+    ) -> pd.Series | pd.DataFrame:
+        """Each row's answer against its probability; for many answers, one column each."""
+        return goodness.residuals(self, kind)
+
+    def lr_test(
+        self, reduced: "Fit | None" = None, *, prevalence: float | None = None
+    ) -> pd.DataFrame:
+        """The likelihood-ratio test of a nested fit to the same rows, or of a stated prevalence.
+
+        A null on the boundary, such as no non-compliance, gets the mixture of chi-squares.
+        """
+        if (reduced is None) == (prevalence is None):
+            raise InputError("Give lr_test either a reduced fit or prevalence=.")
+        if reduced is None:
+            return hypotheses.against_prevalence(self, prevalence)  # pyright: ignore
         return hypotheses.against(self, reduced)
+
+    def wald_tests(self) -> pd.DataFrame:
+        """A Wald test of each term. Unlike `lr_tests`, it holds under `survey=`."""
+        return hypotheses.wald_tests(self)
 
     def lr_tests(self) -> pd.DataFrame:
         """Likelihood-ratio tests that drop each term in turn."""
@@ -187,9 +269,3 @@ class Fit:
 
     def summary(self, *, level: float = 0.95) -> Summary:
         return report.summary(self, level)
-
-    def __repr__(self) -> str:
-        return repr(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()

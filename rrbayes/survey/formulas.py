@@ -14,6 +14,7 @@ from rrbayes.errors import InputError
 
 _MODULES = ("np", "contr")
 _CONTRASTS = ("Treatment", "Sum", "Helmert", "Diff", "Poly")
+_BAR = r"(?:\+\s*|(?<=~)\s*)\(([^()|]+)\|([^()|]+)\)"
 _QUOTED = r"""`[^`]*`|"[^"]*"|'[^']*'"""
 _DOTTED = r"(?<![\w.])[^\W\d]\w*(?:\.\w+)+(?![\w.]|\s*\()"
 
@@ -32,6 +33,15 @@ class Terms:
     @property
     def has_intercept(self) -> bool:
         return any(term.degree == 0 for term in self.terms)
+
+
+def without_groups(formula: str) -> tuple[str, list[tuple[str, str]]]:
+    """The formula less its `(terms | group)` parts, and those parts."""
+    if not isinstance(formula, str):
+        return formula, []
+    bars = [(terms.strip(), group.strip().strip("`")) for terms, group in re.findall(_BAR, formula)]
+    rest = re.sub(_BAR, "", formula)
+    return rest + " 1" * rest.rstrip().endswith("~") if bars else formula, bars
 
 
 def split(formula: str, argument: str) -> tuple[list[str], Terms]:

@@ -1,5 +1,6 @@
 """Likelihood-ratio tests."""
 
+from numbers import Real
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 def against(full: "Fit", reduced: "Fit") -> pd.DataFrame:
     if not isinstance(reduced, type(full)):
         raise InputError(f"lr_test needs another fit, not {type(reduced).__name__}.")
-    _check_likelihood(full, reduced)
+    check_likelihood(full, reduced)
     check_same_rows(full.prepared, reduced.prepared)
     df = full.n_parameters - reduced.n_parameters
     if df <= 0:
@@ -30,17 +31,54 @@ def against(full: "Fit", reduced: "Fit") -> pd.DataFrame:
     return _table(["reduced model"], [_statistic(full, reduced.loglik)], [df], on_edge)
 
 
-def drop_each_term(fit: "Fit") -> pd.DataFrame:
-    _check_likelihood(fit)
-    prepared, tested = fit.prepared, {}
-    owners = prepared.per_coefficient([basis.encoding.owners for basis in prepared.bases])
+def against_prevalence(fit: "Fit", value: float) -> pd.DataFrame:
+    check_likelihood(fit)
+    if not (isinstance(value, Real) and 0 <= value <= 1) or fit.n_parameters > 1:
+        raise InputError(
+            "A prevalence from 0 to 1 can be tested in a model with no other parameter. Otherwise "
+            "read it against the interval of prevalence()."
+        )
+    people = fit.prepared.respondents
+    loglik = special.xlogy(
+        people.tally, np.tensordot([1 - value, value], people.chances[:, 0], 1)
+    ).sum()
+    return _table([f"prevalence = {value:g}"], [_statistic(fit, loglik)], [1], value in (0, 1))
+
+
+def _terms(prepared: Prepared) -> dict[tuple[str, str], np.ndarray]:
+    """The places of each term's coefficients, intercepts aside."""
+    owners, tested = prepared.per_coefficient([b.encoding.owners for b in prepared.bases]), {}
     for part, where in zip(prepared.parts, prepared.problem.part_slices, strict=True):
         for term in dict.fromkeys(owners[where]):
-            places = where.start + np.flatnonzero(owners[where] == term)
             if term != "1":
+                places = where.start + np.flatnonzero(owners[where] == term)
                 tested[part.names[0].split("[")[0], str(term)] = places
     if not tested:
         raise InputError("This model has only intercepts, so there is no term to test.")
+    return tested
+
+
+def wald_tests(fit: "Fit") -> pd.DataFrame:
+    tested, design_df = _terms(fit.prepared), fit.prepared.respondents.df
+    estimate, covariance = fit.coefficients["estimate"].to_numpy(), fit.covariance.to_numpy()
+    df, statistic = np.array([len(places) for places in tested.values()]), []
+    for own in tested.values():
+        usable = np.isfinite(estimate[own]).all() and len(own) <= design_df
+        block = covariance[np.ix_(own, own)]
+        statistic.append(
+            estimate[own] @ np.linalg.solve(block, estimate[own]) if usable else np.nan
+        )
+    table = _table(pd.MultiIndex.from_tuples(tested, names=["part", "term"]), statistic, list(df))
+    if np.isfinite(design_df):
+        # The covariance is itself estimated from few clusters (Korn and Graubard's adjusted F).
+        left = design_df - df + 1
+        table["p_value"] = special.fdtrc(df, left, table["statistic"] * left / (design_df * df))
+    return table
+
+
+def drop_each_term(fit: "Fit") -> pd.DataFrame:
+    check_likelihood(fit)
+    prepared, tested = fit.prepared, _terms(fit.prepared)
     statistics = []
     for (part, term), places in tested.items():
         plane = holding(prepared.to_coefficients[places], np.zeros(len(places)))
@@ -70,9 +108,18 @@ def check_same_rows(one: Prepared, other: Prepared) -> None:
         )
 
 
-def _check_likelihood(*fits: "Fit") -> None:
+def check_likelihood(*fits: "Fit") -> None:
     if any(fit.penalised for fit in fits):
-        raise InputError("A likelihood-ratio test needs maximum likelihood. Fit without prior=.")
+        raise InputError("This needs the maximum of the likelihood. Fit without prior=.")
+    check_unweighted(*(fit.prepared for fit in fits))
+
+
+def check_unweighted(*models: Prepared) -> None:
+    if any(prepared.respondents.sample is not None for prepared in models):
+        raise InputError(
+            "With survey= the weighted likelihood is not a likelihood, so likelihood ratios and "
+            "information criteria do not hold. Use wald_tests() and the design-based intervals."
+        )
 
 
 def _check_nested(full: Prepared, reduced: Prepared) -> bool:
@@ -82,33 +129,51 @@ def _check_nested(full: Prepared, reduced: Prepared) -> bool:
         for each in (full, reduced)
     )
     families = [getattr(each.spec.family, "name", each.spec.family) for each in (full, reduced)]
-    on_edge = families == ["negative_binomial", "poisson"]
-    same_law = on_edge or (full.spec.family == reduced.spec.family)
+    edges = [("scale",)] * (families == ["negative_binomial", "poisson"])
+    same_law = bool(edges) or full.spec.family == reduced.spec.family
     same_link = full.spec.link == reduced.spec.link or reduced.is_saturated
-    a, b = full.respondents, reduced.respondents
-    same_design = a.chances.shape[:2] == b.chances.shape[:2] and np.allclose(
-        a.chances[:, :, a.setting, a.answer], b.chances[:, :, b.setting, b.answer]
-    )
+    fixed = _fixed_unknowns(full, reduced)
     spanned = all(names in big and _spans(big[names], own) for names, own in small.items())
-    if not (same_law and same_link and same_design and spanned):
+    if not (same_law and same_link and spanned) or fixed is None:
         raise InputError(
-            "The reduced model is not a special case of this one: it needs the same design, link "
-            "and family, and only terms that this one has. Compare them by AIC instead."
+            "The reduced model is not a special case of this one: it needs the same link and "
+            "family, only terms that this one has, and the same design or one that fixes an "
+            "unknown. Compare them by AIC instead."
         )
-    if on_edge and len(big["scale",]) > 1:
-        raise InputError("Test against the Poisson with a common dispersion: leave scale= out.")
-    return on_edge
+    edges += [(name,) for name, value in fixed.items() if min(value, 1 - value) < 1e-9]
+    edges += [names for names in big if names[0].startswith("log_sd[") and names not in small]
+    if sum(len(big[names]) for names in edges) > 1:
+        raise InputError(
+            "The reduced model puts several parameters on their boundary at once, where the test "
+            "has no simple null distribution. Test one at a time, without covariates on it."
+        )
+    return bool(edges)
+
+
+def _fixed_unknowns(full: Prepared, reduced: Prepared) -> dict[str, float] | None:
+    """The value of an unknown that turns one design into the other, or None if there is none."""
+    names, kept = (list(each.spec.design.unknowns.values()) for each in (full, reduced))
+    big, small = (
+        p.chances[:, :, p.setting, p.answer] for p in (full.respondents, reduced.respondents)
+    )
+    extra = [name for name in names if name not in kept]
+    if len(extra) > 1 or len(big) != len(small) or [n for n in names if n in kept] != kept:
+        return None
+    if not extra:
+        return {} if np.allclose(big, small) else None
+    corners = big.reshape(len(big), *[2] * len(names), -1)
+    off, on = np.moveaxis(corners, 1 + names.index(extra[0]), 0).reshape(2, -1)
+    value = (small.ravel() - off) @ (on - off) / ((on - off) @ (on - off))
+    return {extra[0]: value} if np.allclose(off + value * (on - off), small.ravel()) else None
 
 
 def _by_state(prepared: Prepared, part: int) -> np.ndarray:
     """A part's columns for every respondent in every state of the trait, [terms, values]."""
     structure, matrix = prepared.problem.structure, prepared.by_respondent.rows.matrices[part]
-    owners = [factor for factor in structure.hidden if part in factor.parts] or [structure.outcome]
-    variant = np.array(owners[0].variant)[:: prepared.spec.corners]  # pyright: ignore
-    own = np.asarray(matrix)[
-        np.minimum(variant, len(matrix) - 1), :, : len(prepared.respondents.counts)
-    ]
-    return np.hstack(list(own))
+    owners = (factor for factor in structure.hidden if part in factor.parts)
+    owner = next(owners, structure.outcome or structure.hidden[0])
+    variant = np.minimum(owner.variant[:: prepared.spec.corners], len(matrix) - 1)
+    return np.hstack(list(np.asarray(matrix)[variant, :, : len(prepared.respondents.counts)]))
 
 
 def _spans(big: np.ndarray, small: np.ndarray) -> bool:

@@ -6,16 +6,16 @@ import jax
 import numpy as np
 import pandas as pd
 
-from rrbayes.core.information import louis
+from rrbayes.core.fitting import expand_loglik
 from rrbayes.precision import float64
 from rrbayes.survey.prepare import Prepared
-from rrbayes.tables import Summary
+from rrbayes.tables import Summarised, Summary
 
-_louis = jax.jit(louis)
+_louis = jax.jit(expand_loglik)
 
 
 @dataclass(frozen=True, repr=False)
-class Information:
+class Information(Summarised):
     """The likelihood's information about the coefficients: `observed` = `complete` - `missing`.
 
     Attributes
@@ -45,12 +45,6 @@ class Information:
         }
         table = pd.DataFrame({**diagonals, "fraction_missing": self.fraction_missing})
         return Summary("Louis information", facts, {"Diagonals": table})
-
-    def __repr__(self) -> str:
-        return repr(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
 
 
 @float64

@@ -9,7 +9,15 @@ import numpy as np
 import pandas as pd
 
 from rrbayes.core import moments as kernels
-from rrbayes.core.intervals import Estimates, moment_amounts, moment_categories, moment_shares
+from rrbayes.core.intervals import (
+    Estimates,
+    Measured,
+    fitted_shares,
+    moment_amounts,
+    moment_categories,
+    moment_shares,
+)
+from rrbayes.core.moments import Influenced
 from rrbayes.errors import InputError, listing, warn
 from rrbayes.survey import columns
 from rrbayes.survey.answers import AnswerMap
@@ -17,8 +25,9 @@ from rrbayes.survey.composites import check_design
 from rrbayes.survey.contradictions import contradictions
 from rrbayes.survey.design import MAX_STATES, Design, check_informative
 from rrbayes.survey.respondents import Respondents, read_respondents
+from rrbayes.survey.sampling import Survey
 from rrbayes.survey.specification import Variable
-from rrbayes.tables import Summary, critical_value, estimate_table
+from rrbayes.tables import Summarised, Summary, critical_value, estimate_table
 
 
 def moments(
@@ -29,6 +38,7 @@ def moments(
     *,
     categorical: bool = False,
     counts: str | None = None,
+    survey: Survey | None = None,
     answers: AnswerMap | None = None,
 ) -> "Moments":
     """Estimate the hidden states' shares, and a variable's distribution in each, by moments.
@@ -48,6 +58,8 @@ def moments(
         Treat a numeric `variable` as categories.
     counts
         The column that says how many respondents each row stands for.
+    survey
+        The sampling design, for weighted estimates and design-based errors.
     answers
         What each recorded value means, such as ``{1: "yes", 2: "no", 9: None}``.
     """
@@ -65,7 +77,7 @@ def moments(
         return columns.categories(series) if labelled else columns.covariate(series)
 
     readers = {} if variable is None else {variable: read}
-    respondents = read_respondents(data, responses, design, answers, readers, counts)
+    respondents = read_respondents(data, responses, design, answers, readers, counts, survey)
     check_invertible(respondents, design)
     for message in contradictions(respondents, design):
         warn(message)
@@ -89,7 +101,7 @@ def check_invertible(respondents: Respondents, design: Design) -> None:
 
 
 @dataclass(frozen=True, repr=False)
-class Moments:
+class Moments(Summarised):
     """Moment estimates. They are never clipped: one outside its range is flagged in `notes`."""
 
     _respondents: Respondents
@@ -113,7 +125,39 @@ class Moments:
         tally = people.tally.ravel()
         shares = kernels.state_shares(people.unbiased.reshape(states, -1), tally)
         device = people.event_variance(np.eye(states)) @ people.tally.sum(1) / self.n
-        return moment_shares(shares, tally, critical_value(level), device)
+        z = critical_value(level, people.df)
+        if people.sample is None:
+            return moment_shares(shares, tally, z, device)
+        variance, at = self._variance(self._by_row, people.weights), shares.value.clip(0, 1)
+        measured = Measured(at, variance, at, 0 * at, False)
+        limits = fitted_shares(measured, people.effective_n, z, device, cautious=True)[2:]
+        return Estimates(shares.value, np.sqrt(variance), *limits)
+
+    def totals(self, *, level: float = 0.95) -> pd.DataFrame:
+        """How many people of the population are in each state. It needs `survey=`."""
+        people = self._respondents
+        if people.sample is None:
+            raise InputError("Totals need the sampling weights. Pass survey=rb.Survey(...).")
+        variance = self._variance(self._by_row._replace(influence=self._states), people.weights)
+        shares = self.prevalence(level=level)
+        return people.sample.totals(shares, variance[-len(shares) :], level)
+
+    @cached_property
+    def _states(self) -> np.ndarray:
+        people = self._respondents
+        assert people.unbiased is not None
+        return people.unbiased[:, people.setting, people.answer]
+
+    @property
+    def _by_row(self) -> Influenced:
+        return kernels.state_shares(self._states, self._respondents.weights)
+
+    def _variance(self, found: Influenced, weight: np.ndarray) -> np.ndarray:
+        if (sample := self._respondents.sample) is None:
+            return found.variance(weight)
+        # A state is 0 or 1, so r(r - 1) is unbiased for the device's variance of its weight r.
+        device = (found.loading * weight / self.n) ** 2 * self._states * (self._states - 1)
+        return sample.variance(found.influence * weight / self.n, device)
 
     def by_state(self, *, level: float = 0.95) -> pd.DataFrame:
         """The variable's mean and variance, or its categories' shares, in each hidden state.
@@ -122,15 +166,15 @@ class Moments:
         estimated share is not above 0 has no such estimates, and gets NaN.
         """
         values, states, answer, weight = self._cells
-        z, shares = critical_value(level), self._shares(level)
+        z, shares = critical_value(level, self._respondents.df), self._shares(level)
         states = np.where(shares.estimate[:, None] > 1e-12, states, np.nan)
         if isinstance(values, pd.Categorical):
             marks = (values.codes == np.arange(len(values.categories))[:, None]).astype(float)
-            found = moment_categories(marks, states, weight, z, shares)
+            found = moment_categories(marks, states, weight, z, shares, self._variance)
             names = share_names(self.design.states, list(values.categories))
             return estimate_table(names, *(part.ravel() for part in found))
         answered = (answer == np.unique(answer)[:, None]).astype(float)
-        found = moment_amounts(values, states, weight, answered, z, shares)
+        found = moment_amounts(values, states, weight, answered, z, shares, self._variance)
         return estimate_table(moment_names(self.design.states), *(part.T.ravel() for part in found))
 
     @cached_property
@@ -140,7 +184,7 @@ class Moments:
             raise InputError("by_state() needs a variable. Pass variable= to rb.moments.")
         assert people.unbiased is not None
         values, setting, answer = people.variables[self.variable], people.setting, people.answer
-        weight = people.counts
+        weight = people.weights
         if isinstance(values, pd.Categorical):
             values = values.remove_unused_categories()
             if len(values.categories) > MAX_STATES:
@@ -148,6 +192,7 @@ class Moments:
                     f"Column {self.variable!r} has {len(values.categories):,} categories, and the "
                     f"limit is {MAX_STATES}. Merge some."
                 )
+        if isinstance(values, pd.Categorical) and people.sample is None:
             cell, first = columns.distinct_rows([setting, answer, values], len(weight))
             values, setting, answer = values[first], setting[first], answer[first]
             weight = np.bincount(cell, weight)
@@ -181,12 +226,6 @@ class Moments:
             "Moment estimates", {**facts, "intervals": f"{100 * level:g}%"}, tables, self.notes
         )
 
-    def __repr__(self) -> str:
-        return repr(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
-
 
 def moment_names(states: Sequence[Hashable]) -> list[str]:
     return [f"{kind}[{state}]" for kind in ("mean", "variance") for state in states]
@@ -194,3 +233,10 @@ def moment_names(states: Sequence[Hashable]) -> list[str]:
 
 def share_names(states: Sequence[Hashable], levels: Sequence[Hashable]) -> list[str]:
     return [f"share[{state}, {level}]" for state in states for level in levels]
+
+
+def unconstrained(respondents: Respondents, design: Design, level: float) -> pd.DataFrame:
+    """The moment estimate of the prevalence, to set beside a fit's or a posterior's."""
+    if respondents.unbiased is None:
+        raise InputError("Only a known design, informative in every row, has such an estimate.")
+    return Moments(respondents, design, None).prevalence(level=level)

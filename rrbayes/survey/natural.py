@@ -1,11 +1,13 @@
 """A fit's natural-scale tables: shares of states, overall or by group, and the outcome by state."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import combinations
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
@@ -27,29 +29,28 @@ from rrbayes.survey import columns
 from rrbayes.survey.matrices import padded
 from rrbayes.survey.moments import moment_names, share_names
 from rrbayes.survey.prepare import Prepared
+from rrbayes.survey.sandwich import Sandwich
 from rrbayes.survey.specification import Events
 from rrbayes.tables import critical_value, estimate_table
 
 MAX_GROUPS = 2000
 
 
-@partial(jax.jit, static_argnames=("groups", "least"))
-def _shares(
+Maker = Callable[..., estimands.Estimand]
+
+
+@partial(jax.jit, static_argnames=("engine", "make", "groups", "least"))
+def _run(
     theta: jax.Array,
     problem: Problem,
-    members: jax.Array,
-    given: jax.Array,
+    marks: tuple[jax.Array, ...],
+    engine: Callable[..., Any],
+    make: Maker,
     groups: int,
     least: float,
-) -> Linearised:
-    return estimands.linearise(estimands.shares(members, given), theta, problem, groups, least)
-
-
-@partial(jax.jit, static_argnames="least")
-def _outcome(theta: jax.Array, problem: Problem, states: jax.Array, least: float) -> Linearised:
-    return estimands.linearise(
-        estimands.outcome_by_state(states, problem), theta, problem, 1, least
-    )
+) -> Any:
+    estimand = make(*marks, problem) if make is estimands.outcome_by_state else make(*marks)
+    return engine(estimand, theta, problem, groups, least)
 
 
 _boundary_covariance = jax.jit(boundary_covariance)
@@ -146,6 +147,26 @@ def outcome_layout(prepared: Prepared) -> tuple[list[str], np.ndarray]:
     return moment_names(states), places.T.ravel()
 
 
+def natural_names(prepared: Prepared) -> tuple[list[str], np.ndarray, tuple[np.ndarray, ...]]:
+    """The default tables' rows, their places in `natural_values`, and that function's marks."""
+    events, states = prepared.spec.prevalences(), prepared.spec.states
+    names, places = events.names, np.arange(len(events.names))
+    if prepared.spec.outcome is not None:
+        more, later = outcome_layout(prepared)
+        names, places = [*names, *more], np.append(places, len(places) + later)
+    return names, places, (events.members, events.given, states.members * states.given)
+
+
+def natural_values(
+    theta: jax.Array, problem: Problem, members: jax.Array, given: jax.Array, states: jax.Array
+) -> jax.Array:
+    values = estimands.evaluate(estimands.shares(members, given), theta, problem)
+    if problem.structure.outcome is None:
+        return values
+    by_state = estimands.evaluate(estimands.outcome_by_state(states, problem), theta, problem)
+    return jnp.append(values, by_state.reshape(len(states), -1)[:, 1:])
+
+
 def device_variance(prepared: Prepared, events: Events, people: Population) -> np.ndarray:
     """The device's variance per respondent outside and inside each event, [2, groups, events]."""
     respondents = prepared.respondents
@@ -181,45 +202,125 @@ class DeltaMethod:
         found = _boundary_covariance(self.optimum, self.prepared.on_device, self.prepared.setup)
         return np.array(found[0]), np.array(found[1])
 
+    @property
+    def least(self) -> float:
+        return JUST_INSIDE if self.flat.any() else 0.0
+
+    @cached_property
+    def sandwich(self) -> Sandwich | None:
+        if self.prepared.respondents.sample is None:
+            return None
+        return Sandwich.of(self.prepared, *self.point, self.least)
+
+    @cached_property
+    def covariance(self) -> np.ndarray:
+        """Of the parameters, where variances are measured."""
+        return self.point[1] if self.sandwich is None else self.sandwich.covariance
+
+    @cached_property
+    def finite_covariance(self) -> np.ndarray:
+        """Of the parameters at the fit, with flat directions held fixed."""
+        if not self.flat.any():
+            return self.covariance
+        theta, bread = np.asarray(self.optimum.theta), np.asarray(self.optimum.covariance)
+        return (
+            bread
+            if self.sandwich is None
+            else Sandwich.of(self.prepared, theta, bread, 0.0).covariance
+        )
+
+    def critical_value(self, level: float) -> float:
+        return critical_value(level, self.prepared.respondents.df)
+
+    def variance(self, gradient: np.ndarray, influence: np.ndarray) -> np.ndarray:
+        """Of quantities on which each row's covariates also have a direct, weighted `influence`."""
+        if self.sandwich is not None:
+            return self.sandwich.variance(gradient, influence)
+        if self.prepared.spec.group is None:
+            direct = influence**2 @ (1 / self.prepared.respondents.counts)
+        else:
+            cluster = self.prepared.clusters.codes
+            direct = np.array([(np.bincount(cluster, own) ** 2).sum() for own in influence])
+        return (gradient @ self.covariance * gradient).sum(-1) + direct
+
     @float64
     def linearised(
-        self, kernel: Any, problem: Problem, *arguments: Any, **options: Any
-    ) -> list[Any]:
-        """A kernel's result at the fit, and where variances are measured."""
+        self, make: Maker, marks: tuple[np.ndarray, ...], people: Population
+    ) -> list[Linearised]:
+        """An estimand at the fit, and where variances are measured."""
+        problem = people.problem
         problem = self.prepared.on_device if problem is self.prepared.problem else problem
-        points = [(self.optimum.theta, 0.0)]
-        points += [(self.point[0], JUST_INSIDE)] if self.flat.any() else []
+        points = [(self.optimum.theta, 0.0), *[(self.point[0], self.least)] * bool(self.least)]
         found = [
-            kernel(theta, problem, *arguments, least=least, **options) for theta, least in points
+            _run(theta, problem, marks, estimands.linearise, make, people.count, least)
+            for theta, least in points
         ]
         return jax.tree.map(np.array, [found[0], found[-1]])
 
+    @float64
+    def influence(
+        self, make: Maker, marks: tuple[np.ndarray, ...], people: Population
+    ) -> np.ndarray:
+        """The direct influence of each respondent's covariates, [quantities, respondents]."""
+        problem = self.prepared.by_respondent if people.groups is None else people.problem
+        found = _run(
+            self.point[0],
+            problem,
+            marks,
+            estimands.covariate_influence,
+            make,
+            people.count,
+            self.least,
+        )
+        return np.array(found)[:, : int(problem.used)]
+
+    def measure(
+        self, make: Maker, marks: tuple[np.ndarray, ...], people: Population
+    ) -> tuple[Measured, np.ndarray]:
+        """An estimand with its variance in each group, and the groups' sizes."""
+        fitted, inside = self.linearised(make, marks, people)
+        if not people.own:
+            inside = inside._replace(covariate_variance=0.0)
+        measured = Measured.of(fitted, inside, self.covariance, self.flat)
+        if people.own and (self.sandwich is not None or self.prepared.spec.group is not None):
+            influence, group = self.influence(make, marks, people), people.problem.rows.group
+            group = 0 if group is None else group[: influence.shape[1]]
+            own = [
+                self.variance(slope, influence * (group == g))
+                for g, slope in enumerate(inside.gradient)
+            ]
+            measured = measured._replace(variance=np.array(own))
+        return measured, np.asarray(fitted.size)
+
     def effective_size(self, means: list[np.ndarray]) -> np.ndarray:
         """Respondents' worth of information at the trait parts' mean columns, [..., terms]."""
-        return self.prepared.respondents.n / np.max([(x**2).sum(-1) for x in means], axis=0)
+        leverage = np.max([(x**2).sum(-1) for x in means], axis=0)
+        return self.prepared.respondents.effective_n / np.maximum(leverage, 1e-6)
 
     @property
     def flexible(self) -> bool:
-        """Whether the model has more to it than the states' shares."""
-        return self.penalised or len(self.optimum.theta) >= len(self.prepared.problem.log_device)
+        """Whether the model or the sample has more to it than the states' shares."""
+        plain = len(self.optimum.theta) < len(self.prepared.problem.log_device)
+        return self.penalised or self.sandwich is not None or not plain
+
+    @property
+    def everyone(self) -> Population:
+        return Population(self.prepared.problem, None, True)
 
     def shares(self, events: Events, people: Population, level: float) -> pd.DataFrame:
-        z, problem = critical_value(level), people.problem
-        fitted, inside = self.linearised(
-            _shares, problem, events.members, events.given, groups=people.count
-        )
-        if not people.own:
-            inside = inside._replace(covariate_variance=0.0)
-        size = np.maximum(fitted.size, 1e-300)[:, None]
-        matrices = (problem.rows.matrices[f.parts[0]] for f in self.prepared.spec.traits)
+        measured, size = self.measure(estimands.shares, (events.members, events.given), people)
+        size, respondents = np.maximum(size, 1e-300)[:, None], self.prepared.respondents
+        matrices = (people.problem.rows.matrices[f.parts[0]] for f in self.prepared.spec.traits)
         means = [people.totals(x[0] if len(x) == 1 else x.mean(0)) / size for x in matrices]
-        effective = np.maximum(self.effective_size(means), 1e-300)[:, None]
+        effective = self.effective_size(means)[:, None]
         # A group whose indicator is in the model is estimated from its own answers.
-        by_itself = people.own & (effective < size * (1 + 1e-6))
+        by_itself = people.own & (
+            effective / respondents.effective_n < size / respondents.n * 1.000001
+        )
         estimates = fitted_shares(
-            Measured.of(fitted, inside, self.point[1], self.flat),
+            measured,
             effective,
-            z,
+            self.critical_value(level),
             device_variance(self.prepared, events, people),
             cautious=by_itself & self.flexible,
             extrapolated=~by_itself & (not self.prepared.is_saturated),
@@ -227,17 +328,61 @@ class DeltaMethod:
         return as_table(people.index(events.names), estimates)
 
     def by_state(self, level: float) -> pd.DataFrame:
-        prepared, z = self.prepared, critical_value(level)
+        prepared, z = self.prepared, self.critical_value(level)
         names, places = outcome_layout(prepared)
-        states, rows = prepared.spec.states, prepared.problem.rows
-        found = self.linearised(_outcome, prepared.problem, states.members * states.given)
-        outcome = prepared.problem.structure.outcome
+        states, outcome = prepared.spec.states, prepared.problem.structure.outcome
         assert outcome is not None
-        extent = np.min(rows.outcome), np.max(rows.outcome)  # pyright: ignore
-        shares = self.shares(states, Population(prepared.problem, None, True), level)
-        measured, n = Measured.of(*found, self.point[1], self.flat), prepared.respondents.n
-        estimates = fitted_outcome(measured, outcome, n, z, extent, shares["lower"].to_numpy() > 0)
+        marks, values = (states.members * states.given,), np.asarray(prepared.problem.rows.outcome)
+        measured = self.measure(estimands.outcome_by_state, marks, self.everyone)[0]
+        seen = self.shares(states, self.everyone, level)["lower"].to_numpy() > 0
+        n, extent = prepared.respondents.effective_n, (values.min(), values.max())
+        estimates = fitted_outcome(measured, outcome, n, z, extent, seen)
         return estimate_table(names, *(part.ravel()[places] for part in estimates))
+
+    def totals(self, events: Events, level: float) -> pd.DataFrame:
+        if self.sandwich is None:
+            raise InputError("Totals need the sampling weights. Fit with survey=rb.Survey(...).")
+        shares, marks = self.shares(events, self.everyone, level), (events.members, events.given)
+        weights = self.prepared.respondents.weights
+        influence = self.influence(estimands.shares, marks, self.everyone)
+        influence += shares[["estimate"]].to_numpy() * weights / weights.sum()
+        variance = self.variance(
+            self.linearised(estimands.shares, marks, self.everyone)[1].gradient[0], influence
+        )
+        return self.sandwich.sample.totals(shares, variance, level)
+
+    def associations(self, level: float) -> pd.DataFrame:
+        spec, z = self.prepared.spec, self.critical_value(level)
+        pairs = list(combinations([name for name, item in spec.items.items() if item.is_binary], 2))
+        if not pairs:
+            raise InputError("Associations need a model of two or more yes/no questions.")
+        cells = np.array([2 * spec.items[a].codes + spec.items[b].codes for a, b in pairs])
+        cells = (cells[:, None] == np.arange(4)[:, None]).astype(float)
+        if not cells.any(2).all():
+            raise InputError("The design rules out some combinations, which fixes the association.")
+        found = self.measure(estimands.associations, (cells, spec.compliers), self.everyone)[0]
+        (r, log_odds), (r_se, log_se) = (
+            found.value.reshape(2, -1),
+            found.variance.reshape(2, -1) ** 0.5,
+        )
+        # A ratio over an empty cell, or a correlation with an empty state, has no finite value.
+        empty = (found.drift.reshape(2, -1)[1] > 1e-3) & found.boundary
+        odds = np.where(empty, np.where(log_odds > 0, np.inf, 0), np.exp(log_odds))
+        margin = np.where(empty, np.inf, np.minimum(z * log_se, 500))
+        limits = (r - z * r_se).clip(-1), (r + z * r_se).clip(max=1)
+        tables = {
+            "correlation": estimate_table(
+                pairs := pd.MultiIndex.from_tuples(pairs), r, r_se, *limits
+            ),
+            "odds_ratio": estimate_table(
+                pairs,
+                odds,
+                np.where(empty, np.inf, odds * log_se),
+                np.exp(log_odds - margin),
+                np.exp(log_odds + margin),
+            ),
+        }
+        return pd.concat(tables)
 
 
 def as_table(index: Any, estimates: Estimates) -> pd.DataFrame:

@@ -12,13 +12,17 @@ from rrbayes.core.estimands import Linearised
 from rrbayes.core.factors import Predictors
 from rrbayes.core.information import row_gradients
 from rrbayes.core.intervals import Estimates, Measured, fitted_shares
-from rrbayes.core.likelihood import Problem, linear_predictors, log_prior_state, pull_inside
+from rrbayes.core.likelihood import (
+    Problem,
+    log_prior_state,
+    predictors_inside,
+)
 from rrbayes.core.verdict import NEGLIGIBLE
 from rrbayes.errors import InputError, check_option
+from rrbayes.precision import float64
 from rrbayes.survey import columns
 from rrbayes.survey.natural import DeltaMethod, Population, as_table, device_variance
 from rrbayes.survey.prepare import Prepared
-from rrbayes.tables import critical_value
 
 
 class Request(NamedTuple):
@@ -78,16 +82,26 @@ def _row_shares(
     theta: jax.Array, problem: Problem, members: jax.Array, given: jax.Array, least: float
 ) -> Linearised:
     shares = partial(shares_by_row, problem=problem, members=members, given=given)
-    predictors = linear_predictors(theta, problem)
-    predictors = pull_inside(predictors, problem, least) if least else predictors
+    predictors = predictors_inside(theta, problem, least)
     gradient = row_gradients(shares, predictors, problem).T
     return Linearised(
         shares(predictors).T, gradient, jnp.zeros((len(gradient), 1)), problem.rows.weight
     )
 
 
+@float64
+def row_shares(
+    delta: DeltaMethod, problem: Problem, members: np.ndarray, given: np.ndarray
+) -> list[Linearised]:
+    """Each row's shares at the fit, and where variances are measured."""
+    found = [_row_shares(delta.optimum.theta, problem, members, given, 0.0)]
+    if delta.least:
+        found.append(_row_shares(delta.point[0], problem, members, given, delta.least))
+    return jax.tree.map(lambda part: np.asarray(part)[: int(problem.used)], [found[0], found[-1]])
+
+
 def predict(delta: DeltaMethod, data: Any, scale: str, level: float) -> pd.DataFrame:
-    prepared, z = delta.prepared, critical_value(level)
+    prepared, z = delta.prepared, delta.critical_value(level)
     asked, spec = request(prepared, data, scale), prepared.spec
     problem, members, given = asked.problem, asked.members, asked.given
     used = int(problem.used)
@@ -97,14 +111,13 @@ def predict(delta: DeltaMethod, data: Any, scale: str, level: float) -> pd.DataF
         device = (0.0, 0.0)
         if scale == "trait":
             device = device_variance(prepared, spec.prevalences(), Population(problem, None, False))
-        found = delta.linearised(_row_shares, problem, members, given)
-        found = [Linearised(*(part[:used] for part in each)) for each in found]
+        fitted, inside = row_shares(delta, problem, members, given)
         traits = [
             problem.rows.matrices[factor.parts[0]][..., :used].mean(0).T for factor in spec.traits
         ]
-        size = np.minimum(delta.effective_size([x + 1e-100 for x in traits]), 1e15)[:, None]
+        size = delta.effective_size(traits)[:, None]
         estimates = fitted_shares(
-            Measured.of(*found, delta.point[1], delta.flat),
+            Measured.of(fitted, inside, delta.covariance, delta.flat),
             size,
             z,
             device,
@@ -124,7 +137,7 @@ def _linear(delta: DeltaMethod, problem: Problem, z: float) -> Estimates:
     places = np.arange(where.start, where.stop).reshape(len(names), -1)
     optimum = delta.optimum
     estimate = x @ np.asarray(optimum.theta)[places].T
-    covariance = np.asarray(optimum.covariance)
+    covariance = delta.finite_covariance
     se = np.sqrt(np.abs([(x @ covariance[np.ix_(own, own)] * x).sum(1) for own in places])).T
     drift = np.array([np.linalg.norm(x @ delta.flat[own], axis=1) for own in places]).T
     infinite = drift > NEGLIGIBLE * np.linalg.norm(x, axis=1, keepdims=True)

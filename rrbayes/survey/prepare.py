@@ -20,6 +20,7 @@ from rrbayes.survey.design import MAX_STATES, unbiased_weights
 from rrbayes.survey.identification import check_identified
 from rrbayes.survey.matrices import Basis, Encoding, capacity_for, padded
 from rrbayes.survey.respondents import Reader, Respondents, read_respondents
+from rrbayes.survey.sampling import Survey
 from rrbayes.survey.specification import Part, Specification
 
 
@@ -89,13 +90,11 @@ class Prepared:
     def weak_precision(self) -> np.ndarray:
         """Normal priors on standardised coefficients: sd 5 for intercepts and 2.5 for slopes.
 
-        Slopes of a log scale get 0.5, which keeps one state's variance from collapsing.
+        Slopes of a log scale get 0.5, which keeps one state's variance from collapsing, and the
+        log sd of a random intercept gets 1.
         """
         sds = [
-            [
-                5 if name == "Intercept" else 0.5 if part.names == ("scale",) else 2.5
-                for name in basis.encoding.names
-            ]
+            [_weak_sd(part, name) for name in basis.encoding.names]
             for part, basis in zip(self.parts, self.bases, strict=True)
         ]
         root = self.to_standardised / self.per_coefficient(sds)[:, None]
@@ -109,7 +108,7 @@ class Prepared:
         capacity = capacity_for(len(self.cell))
         cells = padded(self.cell, capacity)
         rows = jax.tree.map(lambda array: array[..., cells], self.problem.rows)
-        rows = rows._replace(weight=padded(self.respondents.counts, capacity))
+        rows = rows._replace(weight=padded(self.respondents.weights, capacity))
         return replace(self.problem, rows=rows, used=np.int32(len(self.cell)))
 
     def for_new_rows(self, frame: pd.DataFrame, parts: list[int]) -> tuple[Problem, np.ndarray]:
@@ -153,17 +152,37 @@ class Prepared:
 
     @property
     def hidden_parts(self) -> list[int]:
-        return [part for factor in self.problem.structure.hidden for part in factor.parts]
+        structure = self.problem.structure
+        random = [] if structure.random is None else [structure.random.part]
+        return [*(part for factor in structure.hidden for part in factor.parts), *random]
+
+    @property
+    def clusters(self) -> pd.Categorical:
+        """Each respondent's group of the random intercept."""
+        return _clusters(self.respondents.variables[self.spec.group])  # pyright: ignore
 
 
-def prepare(spec: Specification, data: Any, counts: str | None = None) -> Prepared:
+def prepare(
+    spec: Specification, data: Any, counts: str | None = None, survey: Survey | None = None
+) -> Prepared:
+    if spec.random_terms and spec.random is None:
+        raise InputError("Maximum likelihood takes one random intercept, '(1 | group)'.")
+    if spec.random_terms and survey is not None:
+        raise InputError(
+            "survey= cannot be combined with random effects. For population estimates drop "
+            "'(1 | group)' and name the group in rb.Survey(clusters=)."
+        )
     readers: dict[str, Reader] = {
         name: partial(columns.covariate, as_category=declared)
         for name, declared in spec.covariates.items()
     }
     if spec.outcome is not None:
         readers[spec.outcome] = partial(_read_outcome, family=spec.family)
-    respondents = read_respondents(data, spec.responses, spec.design, spec.answers, readers, counts)
+    if spec.group is not None:
+        readers.setdefault(spec.group, columns.categories)
+    respondents = read_respondents(
+        data, spec.responses, spec.design, spec.answers, readers, counts, survey
+    )
     return prepare_respondents(spec, respondents)
 
 
@@ -171,7 +190,7 @@ def prepare_respondents(spec: Specification, respondents: Respondents) -> Prepar
     outcome, levels = _outcome_codes(spec, respondents)
     structure, parts = spec.assemble(levels)
     variables = respondents.variables
-    setting, answer, weight = respondents.setting, respondents.answer, respondents.counts
+    setting, answer, weight = respondents.setting, respondents.answer, respondents.weights
     cell = None
     if all(part.terms.by_row for part in parts) and _worth_collapsing(variables, len(weight)):
         answers = respondents.chances.shape[-1]
@@ -209,12 +228,34 @@ def prepare_respondents(spec: Specification, respondents: Respondents) -> Prepar
         ),
         np.int32(rows),
     )
+    if spec.group is not None:
+        cluster = _clusters(variables[spec.group]).codes.astype(np.int32)
+        sizes = np.bincount(cluster, weight)
+        if len(sizes) < 2 or sizes.max() < 2:
+            raise FitError(
+                f"A random intercept needs several groups of {spec.group!r}, some with more than "
+                "one answer. Remove it from the formula."
+            )
+        problem = replace(
+            problem.with_rows(cluster=padded(cluster, capacity)),  # pyright: ignore
+            cluster_sizes=padded(sizes, capacity_for(len(sizes))),
+        )
     setup = Setup(
         _pad_settings(_start_weights(spec, respondents)),
         tuple(basis.projector for basis in bases),
         np.concatenate([np.tile(b.reach, len(p.names)) for p, b in zip(parts, bases, strict=True)]),
     )
     return Prepared(spec, respondents, problem, setup, parts, bases, levels, cell)
+
+
+def _weak_sd(part: Part, term: str) -> float:
+    if term == "Intercept":
+        return 1 if part.names[0].startswith("log_sd[") else 5
+    return 0.5 if part.names == ("scale",) else 2.5
+
+
+def _clusters(values: Column) -> pd.Categorical:
+    return pd.Categorical(values).remove_unused_categories()
 
 
 def _read_outcome(series: pd.Series, family: Any) -> Column:

@@ -6,37 +6,29 @@ import jax
 import numpy as np
 import pandas as pd
 
-from rrbayes.core import estimands
-from rrbayes.core.fitting import neutral_start
+from rrbayes.core.fitting import is_weak, neutral_start
 from rrbayes.core.intervals import VANISHED
-from rrbayes.core.likelihood import Problem, linear_predictors, log_prior_state
+from rrbayes.core.likelihood import Problem
 from rrbayes.core.verdict import headings
 from rrbayes.errors import InputError, listing
 from rrbayes.precision import float64
+from rrbayes.survey import goodness
 from rrbayes.survey.contradictions import contradictions
-from rrbayes.survey.estimation import on_flat
-from rrbayes.survey.natural import outcome_layout
+from rrbayes.survey.estimation import on_flat, state_chances
+from rrbayes.survey.natural import natural_names, natural_values
 from rrbayes.survey.specification import Specification
 from rrbayes.tables import Summary
 
 if TYPE_CHECKING:
     from rrbayes.survey.fit import Fit
 
-_neutral_start = jax.jit(neutral_start)
+_neutral_start, _weak = jax.jit(neutral_start), jax.jit(is_weak)
 
 
-@jax.jit
-def _state_chances(theta: jax.Array, problem: Problem) -> jax.Array:
-    return jax.numpy.exp(log_prior_state(linear_predictors(theta, problem), problem))
-
-
-@float64
 def vanished_states(fit: "Fit") -> np.ndarray:
     """Whether each state of the trait has probability 0 for each respondent, [states, rows]."""
-    prepared = fit.prepared
-    chances = np.array(_state_chances(fit.solution.optimum.theta, prepared.on_device))
-    rows = np.arange(len(prepared.respondents.counts)) if prepared.cell is None else prepared.cell
-    return (prepared.spec.states.members @ chances)[:, rows] < VANISHED
+    chances = state_chances(fit.prepared, fit.solution.optimum.theta)
+    return fit.prepared.spec.states.members @ chances < VANISHED
 
 
 @float64
@@ -58,6 +50,15 @@ def design_conflicts(fit: "Fit") -> list[str]:
     )
 
 
+def _design_test(fit: "Fit") -> dict[str, float] | None:
+    return goodness.design_test(fit) if goodness.is_testable(fit) and not fit.penalised else None
+
+
+@float64
+def _is_weak(fit: "Fit") -> bool:
+    return bool(_weak(fit.solution.optimum, fit.setup.reach))
+
+
 def notes(fit: "Fit") -> list[str]:
     prepared, found = fit.prepared, design_conflicts(fit)
     if fit.status == "boundary":
@@ -71,10 +72,25 @@ def notes(fit: "Fit") -> list[str]:
             table = fit.by_state()
             if blank := list(table.index[table["estimate"].isna()]):
                 found.append(f"{listing(blank)}: not identified, as that state is empty.")
+    if prepared.spec.noncompliance:
+        found.append(
+            "Prevalence is among those who comply with the device; nothing is known of the others."
+        )
+    if (test := _design_test(fit)) is not None and test["p_value"] < 0.05:
+        found.append(
+            "Misfit: no prevalence explains all the answers under this design (G² = "
+            f"{test['statistic']:.2f} on {test['df']} df, p = {test['p_value']:.2g}). Some "
+            "respondents may not comply (see rb.designs.noncompliance), or the groups may differ."
+        )
+    if fit.status == "converged" and not fit.penalised and _is_weak(fit):
+        found.append(
+            "The answers say little about some coefficients, so their Wald intervals are rough. "
+            'Prefer the natural-scale tables or profile(), or fit with prior="weak".'
+        )
     if fit.penalised:
         found.append(
             "Estimates are posterior modes under a weak prior: normal on standardised "
-            "coefficients, sd 5 for intercepts and 2.5 for slopes (0.5 for slopes of a log scale)."
+            "coefficients, sd 5 for intercepts and 2.5 for slopes (less for log scales)."
         )
     return found
 
@@ -95,10 +111,24 @@ def summary(fit: "Fit", level: float) -> Summary:
         **model_facts(prepared.spec),
         **prepared.respondents.facts(),
         "status": f"{fit.status} after {int(fit.solution.optimum.steps)} steps",
-        "log-likelihood": f"{fit.loglik:.2f} (AIC {fit.aic:.2f}, BIC {fit.bic:.2f})",
         "intervals": f"{100 * level:g}%",
     }
-    tables = {"Prevalence": fit.prevalence(level=level)}
+    spec = prepared.spec
+    if prepared.respondents.sample is None:
+        facts["log-likelihood"] = f"{fit.loglik:.2f} (AIC {fit.aic:.2f}, BIC {fit.bic:.2f})"
+    if (test := _design_test(fit)) is not None and np.isfinite(test["p_value"]):
+        facts["fit of the design"] = (
+            f"G² = {test['statistic']:.2f} on {test['df']} df, p = {test['p_value']:.2g}"
+        )
+    tables = {
+        f"Prevalence{' among compliers' * bool(spec.noncompliance)}": fit.prevalence(level=level)
+    }
+    if spec.design.unknowns:
+        tables["Unknown rates"] = fit.unknowns(level=level)
+    if spec.has_one_compliance:
+        tables["Shares of everyone"] = fit.compliance(level=level)
+    if spec.group is not None:
+        tables["Standard deviation between groups"] = fit.group_sd(level=level)
     if fit.status == "boundary" and prepared.respondents.unbiased is not None and fit.n > 1:
         tables["Unconstrained (moment) estimate"] = fit.unconstrained(level=level)
     if prepared.spec.outcome is not None:
@@ -108,36 +138,21 @@ def summary(fit: "Fit", level: float) -> Summary:
 
 
 @jax.jit
-def _along(
-    path: jax.Array, problem: Problem, members: jax.Array, given: jax.Array, states: jax.Array
-) -> list[jax.Array]:
-    wanted = [estimands.shares(members, given)]
-    if problem.structure.outcome is not None:
-        wanted.append(estimands.outcome_by_state(states, problem))
-    return jax.lax.map(
-        lambda theta: [estimands.evaluate(each, theta, problem) for each in wanted], path
-    )
+def _along(path: jax.Array, problem: Problem, marks: tuple[jax.Array, ...]) -> jax.Array:
+    return jax.lax.map(lambda theta: natural_values(theta, problem, *marks), path)
 
 
 @float64
 def trace(fit: "Fit") -> pd.DataFrame:
-    prepared, path, values = fit.prepared, fit.solution.path, fit.solution.values
+    prepared, path = fit.prepared, fit.solution.path
     if path is None:
         raise InputError('Only plain EM keeps its iterates. Fit with method="em".')
-    events, states = prepared.spec.prevalences(), prepared.spec.states
-    found = _along(
-        path, prepared.on_device, events.members, events.given, states.members * states.given
-    )
-    table = {"log_posterior" if fit.penalised else "loglik": values}
-    table |= dict(zip(events.names, np.array(found[0]).T, strict=True))
-    if prepared.spec.outcome is not None:
-        names, places = outcome_layout(prepared)
-        by_state = np.array(found[1]).reshape(len(path), len(states.names), -1)[..., 1:]
-        table |= dict(zip(names, by_state.reshape(len(path), -1)[:, places].T, strict=True))
-    table |= {
-        f"{part}: {term}": own
-        for (part, term), own in zip(
-            prepared.labels, prepared.to_coefficients @ path.T, strict=True
-        )
-    }
-    return pd.DataFrame(table).rename_axis("iteration")
+    names, places, marks = natural_names(prepared)
+    natural = np.array(_along(path, prepared.on_device, marks))[:, places]
+    table = np.column_stack([fit.solution.values, natural, path @ prepared.to_coefficients.T])  # pyright: ignore
+    names = [
+        "log_posterior" if fit.penalised else "loglik",
+        *names,
+        *map(": ".join, prepared.labels),
+    ]
+    return pd.DataFrame(table, columns=pd.Index(names)).rename_axis("iteration")

@@ -13,6 +13,7 @@ from rrbayes.survey import columns
 from rrbayes.survey.answers import AnswerMap
 from rrbayes.survey.columns import Column
 from rrbayes.survey.design import Design, unbiased_weights
+from rrbayes.survey.sampling import Sample, Survey, read_weights
 
 Reader = Callable[[pd.Series], Column]
 
@@ -30,10 +31,26 @@ class Respondents:
     variables: dict[str, Column]
     readings: dict[str, str]  # how each answer column was read
     dropped: int
+    sample: Sample | None = None
 
     @property
     def n(self) -> int:
         return int(self.counts.sum())
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        """Counts, or sampling weights scaled to a mean of 1."""
+        return (
+            self.counts if self.sample is None else self.sample.weights / self.sample.weights.mean()
+        )
+
+    @property
+    def df(self) -> float:
+        return np.inf if self.sample is None else self.sample.df
+
+    @property
+    def effective_n(self) -> float:
+        return self.n * (1 if self.sample is None else self.sample.efficiency)
 
     @property
     def index(self) -> pd.Index:
@@ -67,16 +84,21 @@ class Respondents:
     def tally(self) -> np.ndarray:
         return self.tally_of(slice(None))
 
-    def tally_of(self, rows: np.ndarray | slice) -> np.ndarray:
+    def tally_of(self, rows: np.ndarray | slice, squared: bool = False) -> np.ndarray:
         """How many of these respondents gave each answer in each setting, [settings, answers]."""
         settings, answers = self.chances.shape[2:]
         cell = self.setting[rows] * answers + self.answer[rows]
-        return np.bincount(cell, self.counts[rows], settings * answers).reshape(settings, answers)
+        weights = self.weights**2 if squared and self.sample is not None else self.weights
+        return np.bincount(cell, weights[rows], settings * answers).reshape(settings, answers)
 
     def facts(self) -> dict[str, str]:
         blank = f" ({self.dropped:,} more dropped for blank values)" if self.dropped else ""
         readings = {f"answers in {name}": reading for name, reading in self.readings.items()}
-        return {"respondents": f"{self.n:,}{blank}", **readings}
+        return {
+            "respondents": f"{self.n:,}{blank}",
+            **readings,
+            **({} if self.sample is None else self.sample.facts()),
+        }
 
 
 def read_respondents(
@@ -86,12 +108,13 @@ def read_respondents(
     answers: AnswerMap | None,
     readers: Mapping[str, Reader],
     counts: str | None,
+    survey: Survey | None = None,
 ) -> Respondents:
     frame = columns.as_frame(data)
     if not len(frame):
         raise InputError("The data have no rows.")
     answer, blanks, readings = np.zeros(len(frame), np.int32), {}, {}
-    meanings = _by_column(answers, responses)
+    meanings = answers_by_column(answers, responses)
     for name, coding in zip(responses, design.codings, strict=True):
         codes, readings[name] = coding.read(columns.column(frame, name), meanings.get(name))
         answer, blanks[name] = answer * len(coding.values) + codes, codes < 0
@@ -101,9 +124,7 @@ def read_respondents(
     chances, setting = table.chances, table.setting
     if design.column_names:
         blanks[" or ".join(design.column_names)] = np.isnan(chances).any((0, 1, 3))[setting]
-    weight = np.ones(len(frame))
-    if counts is not None:
-        weight = columns.respondent_counts(columns.column(frame, counts))
+    weight = read_weights(frame, counts, survey)
 
     blank = np.logical_or.reduce(list(blanks.values()))
     usable = ~blank & (weight > 0)
@@ -111,7 +132,11 @@ def read_respondents(
         tally = ", ".join(
             f"{name!r} in {gaps.sum():,}" for name, gaps in blanks.items() if gaps.any()
         )
-        cause = f"Of {len(frame):,} rows, these are blank: {tally}" if tally else "All counts are 0"
+        cause = (
+            f"Of {len(frame):,} rows, these are blank: {tally}"
+            if tally
+            else "All have a count or weight of 0"
+        )
         raise InputError(f"No respondent has every value that the model needs. {cause}.")
     kept = slice(None) if usable.all() else np.flatnonzero(usable)
     setting = setting[kept]
@@ -124,16 +149,17 @@ def read_respondents(
         chances,
         setting.astype(np.int32, copy=False),
         answer[kept],
-        weight[kept],
+        weight[kept] if survey is None else np.ones(len(setting)),
         {name: values[kept] for name, values in variables.items()},
         readings,
-        int(weight[blank].sum()),
+        int((weight if survey is None else weight > 0)[blank].sum()),
+        None if survey is None else survey.bind(frame, kept, weight[kept]),
     )
     _check_possible(respondents, responses, design)
     return respondents
 
 
-def _by_column(answers: AnswerMap | None, responses: Sequence[str]) -> Mapping[str, Any]:
+def answers_by_column(answers: AnswerMap | None, responses: Sequence[str]) -> Mapping[str, Any]:
     """`answers` is one dict for all columns, or a dict of such dicts by column name."""
     if not isinstance(answers, Mapping | None):
         raise InputError("answers= must be a dict, such as {1: 'yes', 2: 'no'}.")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rrbayes.core.factors import Amount, Category, Hidden
+from rrbayes.core.factors import Amount, Category, Hidden, RandomIntercept
 from rrbayes.core.families import FAMILIES, Family
 from rrbayes.core.likelihood import Structure
 from rrbayes.core.links import BINARY_LINKS, ORDINAL, Link, logit_for
@@ -76,7 +76,9 @@ class Specification:
     ) -> None:
         self.design = Joint(design) if isinstance(design, list | tuple) else check_design(design)
         self.formulas = list(formula) if isinstance(formula, list | tuple) else [formula]
-        sides = [formulas.split(text, "formula") for text in self.formulas]
+        fixed = [formulas.without_groups(text) for text in self.formulas]
+        sides = [formulas.split(text, "formula") for text, _ in fixed]
+        self.random_terms = [bar for _, bars in fixed for bar in bars]
         self.responses = [name for names, _ in sides for name in names]
         if len(set(self.responses)) != len(self.design.codings) or (
             1 < len(sides) != len(self.responses)
@@ -111,6 +113,7 @@ class Specification:
             self._add_trait("trait", self.trait, sides[0][1], [])
         else:
             self._add_items([terms for _, terms in sides], independent)
+        self._add_random_intercept()
         self._read_outcome(outcome, family, scale)
         self.unknown_terms = {u: formulas.right_side(u.formula) for u in self.design.unknowns}
         for terms in self.unknown_terms.values():
@@ -148,6 +151,22 @@ class Specification:
         self.trait_parts += parts
         indices = tuple(range(first, len(self.trait_parts)))
         self.traits.append(Hidden(indices, link, variant, tuple(variable.codes.tolist())))
+
+    def _add_random_intercept(self) -> None:
+        self.group, self.random = None, None
+        if not self.random_terms:
+            return
+        if len(self.traits) > 1 or len(self.trait_parts[0].names) > 1:
+            raise InputError(
+                "Random effects need one trait with two states, or link='ordinal'. For several "
+                "items, use one row per answer: 'answer ~ item + (1 | person)'."
+            )
+        if [terms for terms, _ in self.random_terms] == ["1"]:
+            self.group, self.random = (
+                self.random_terms[0][1],
+                RandomIntercept(len(self.trait_parts)),
+            )
+            self.trait_parts.append(Part((f"log_sd[{self.group}]",), formulas.right_side("1"), {}))
 
     def _link(self, variable: Variable) -> Link:
         check_option("link", self.link, [*BINARY_LINKS, "ordinal"])
@@ -256,7 +275,9 @@ class Specification:
         every = [name for part in parts for name in part.names]
         if len(set(every)) < len(every):
             raise InputError(f"The model's parts, {listing(every)}, repeat a name. Rename one.")
-        return Structure(tuple(len(part.names) for part in parts), tuple(hidden), outcome), parts
+        return Structure(
+            tuple(len(part.names) for part in parts), tuple(hidden), outcome, self.random
+        ), parts
 
     @cached_property
     def noncompliance(self) -> list[Noncompliance]:
@@ -295,21 +316,27 @@ class Specification:
         labels = enumerate(self.trait.labels)
         return self.among_compliers({str(label): self.trait.codes == k for k, label in labels})
 
+    @property
+    def has_one_compliance(self) -> bool:
+        """Whether non-compliance is a property of the person, at a rate that is not a column."""
+        outer = list(
+            itertools.takewhile(lambda d: isinstance(d, Noncompliance), self.design.walk())
+        )
+        return (
+            bool(outer)
+            and outer == self.noncompliance
+            and not any(isinstance(d.share, str) for d in self.noncompliance)
+        )
+
     def compliance(self) -> Events:
         """Shares of everyone: compliers in each state, the rest, and each state's upper bound."""
-        if not self.noncompliance:
-            raise InputError("This design assumes that all comply. See rb.designs.noncompliance.")
-        complies, design = self.compliers, self.design
-        while isinstance(design, Noncompliance):
-            complies = complies * (1 - design.share if isinstance(design.share, float) else 1)
-            if isinstance(design.share, str):
-                break
-            design = design.design
-        if any(isinstance(part, Noncompliance) for part in design.walk()):
+        if not self.has_one_compliance:
             raise InputError(
-                "compliance() needs one share, known or unknown, around the whole design. For "
-                "shares within arms or questions, see unknowns()."
+                "compliance() needs rb.designs.noncompliance around the whole design, with a "
+                "number or an unknown as its share. For shares within arms, see unknowns()."
             )
+        known = [1 - d.share for d in self.noncompliance if isinstance(d.share, float)]
+        complies = self.compliers * np.prod(known)
         labels = ("no trait", "trait") if self.trait.is_binary else self.trait.labels
         inside = {label: (self.trait.codes == k) * complies for k, label in enumerate(labels)}
         members = {f"complies, {label}": marks for label, marks in inside.items()}

@@ -1,0 +1,96 @@
+"""Correlations of hidden traits with each other and with ordinary variables, by moments."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rrbayes.errors import InputError, listing, warn
+from rrbayes.survey import columns
+from rrbayes.survey.answers import AnswerMap
+from rrbayes.survey.composites import check_design
+from rrbayes.survey.design import Design
+from rrbayes.survey.moments import check_invertible
+from rrbayes.survey.respondents import answers_by_column, read_respondents
+from rrbayes.survey.sampling import read_weights
+from rrbayes.tables import wald_table
+
+
+def correlation(
+    data: Any,
+    designs: Mapping[str, Design],
+    variables: str | Sequence[str] = (),
+    *,
+    counts: str | None = None,
+    answers: AnswerMap | None = None,
+    level: float = 0.95,
+) -> pd.DataFrame:
+    """Pearson's correlation between the true values of every pair of columns.
+
+    Parameters
+    ----------
+    data
+        A table. Rows that are blank in any named column are dropped.
+    designs
+        Each randomized column's design. Their devices must be independent of each other.
+    variables
+        Directly observed numeric columns.
+    counts, answers
+        As in `rb.moments`.
+
+    Returns
+    -------
+    One row for each pair; ``table["estimate"].unstack()`` is the matrix. An estimate is not
+    clipped to [-1, 1], and is NaN if a trait's estimated variance is not above 0.
+    """
+    variables = [variables] if isinstance(variables, str) else list(variables)
+    names = [*designs, *variables]
+    if not isinstance(designs, Mapping) or len(set(names)) < max(len(names), 2):
+        raise InputError("Name two or more different columns, in the dict designs= or variables=.")
+    frame = columns.as_frame(data).reset_index(drop=True)
+    meanings = answers_by_column(answers, list(designs))
+    # Each column's unbiased stand-ins for the true value and for its square.
+    powers = {name: columns.numbers(columns.column(frame, name)) for name in variables}
+    powers = {name: (x - np.nanmean(x)) ** np.array([[1], [2]]) for name, x in powers.items()}
+    for name, design in designs.items():
+        if not all(isinstance(state, Real) for state in check_design(design).states):
+            raise InputError(
+                f"A correlation needs numbers, but {name!r} has states {listing(design.states)}."
+            )
+        people = read_respondents(frame, [name], design, meanings.get(name), {}, counts)
+        check_invertible(people, design)
+        assert people.unbiased is not None
+        powers[name] = np.full((2, len(frame)), np.nan)
+        scores = np.array(design.states, float) ** np.array([[1], [2]])
+        powers[name][:, people.kept] = scores @ people.unbiased[:, people.setting, people.answer]
+    weight = read_weights(frame, counts, None)
+    kept = ~np.isnan(sum(powers.values(), np.zeros((2, 1)))).any(0)
+    if weight[kept].sum() < 3:
+        raise InputError(f"Fewer than three respondents have all of {listing(names)}.")
+
+    pairs = list(itertools.combinations(names, 2))
+    found = [_pearson(powers[a][:, kept], powers[b][:, kept], weight[kept]) for a, b in pairs]
+    estimate, se = np.transpose(found)
+    if odd := [
+        f"{a} with {b}" for (a, b), r in zip(pairs, estimate, strict=True) if not abs(r) <= 1 + 1e-9
+    ]:
+        warn(f"The correlation of {listing(odd)} is undefined or outside [-1, 1]: too few answers.")
+    table = wald_table(pd.MultiIndex.from_tuples(pairs), estimate, se, level)
+    table[["lower", "upper"]] = table[["lower", "upper"]].clip(-1, 1)
+    return table
+
+
+def _pearson(one: np.ndarray, other: np.ndarray, weight: np.ndarray) -> tuple[float, float]:
+    n = weight.sum()
+    means = [own[0] @ weight / n for own in (one, other)]
+    squares = [own[1] - 2 * m * own[0] + m**2 for own, m in zip((one, other), means, strict=True)]
+    variances = [square @ weight / n for square in squares]
+    if min(variances) <= 0:
+        return np.nan, np.nan
+    products = (one[0] - means[0]) * (other[0] - means[1]) / np.sqrt(np.prod(variances))
+    r = products @ weight / n
+    influence = products - r * (squares[0] / variances[0] + squares[1] / variances[1]) / 2
+    return r, np.sqrt(influence**2 @ weight / (n * (n - 1)))

@@ -1,0 +1,66 @@
+import numpy as np
+import pandas as pd
+import pytest
+from reference_cases import assert_matches, cases, data_and_design
+from scipy import special, stats
+from stories import forced, maximised
+
+import rrbayes as rb
+
+FORCED = rb.designs.forced_response(p_forced_yes=1 / 6, p_forced_no=1 / 6)
+GRID = np.linspace(-8, 8, 801)
+DENSITY = stats.norm.pdf(GRID) / stats.norm.pdf(GRID).sum()
+
+
+def grouped_survey(seed, groups, size, sd):
+    rng = np.random.default_rng(seed)
+    data = pd.DataFrame(
+        {"id": np.repeat(np.arange(groups), size), "x": rng.normal(size=groups * size)}
+    )
+    eta = -0.7 + 0.6 * data["x"] + rng.normal(0, sd, groups)[data["id"]]
+    return data.assign(y=forced(rng, rng.logistic(size=len(data)) < eta))
+
+
+@pytest.mark.parametrize(("groups", "size", "sd"), [(150, 8, 1.0), (12, 100, 1.0), (150, 8, 3.0)])
+def test_random_intercept_matches_a_fine_grid(groups, size, sd):
+    data = grouped_survey(0, groups, size, sd)
+    x, y = (data[name].to_numpy().reshape(groups, size, 1) for name in "xy")
+    fit = rb.Model("y ~ x + (1 | id)", FORCED).fit(data)
+
+    def given_effect(b):
+        yes = 1 / 6 + 2 / 3 * special.expit(b[0] + b[1] * x + np.exp(b[2]) * GRID)
+        return np.where(y, yes, 1 - yes).prod(1)
+
+    b = fit.coefficients["estimate"].to_numpy()
+    target = maximised(lambda b: np.log(given_effect(b) @ DENSITY).sum(), b)
+    assert fit.loglik == pytest.approx(target["loglik"], abs=1e-3)
+    assert (np.abs(b - target["estimate"]) < 2e-3 * target["se_observed"]).all()
+    np.testing.assert_allclose(fit.coefficients["se"], target["se_observed"], rtol=5e-3)
+    marginal = special.expit(b[0] + b[1] * x + np.exp(b[2]) * GRID) @ DENSITY
+    assert fit.prevalence()["estimate"].item() == pytest.approx(marginal.mean())
+    effects = np.exp(b[2]) * (given_effect(b) @ (DENSITY * GRID)) / (given_effect(b) @ DENSITY)
+    np.testing.assert_allclose(fit.group_effects()["estimate"], effects, atol=5e-3)
+
+
+def test_no_variation_between_groups():
+    data = (
+        grouped_survey(0, 1, 8, 0.0)
+        .iloc[np.tile(np.arange(8), 150)]
+        .assign(id=np.repeat(np.arange(150), 8), y=[0, 1, 0, 0, 1, 0, 1, 0] * 150)
+    )
+    fit, plain = (rb.Model(formula, FORCED).fit(data) for formula in ("y ~ x + (1 | id)", "y ~ x"))
+    assert fit.status == "boundary"
+    estimate, _, lower, upper = fit.group_sd().loc["id"]
+    assert estimate == lower == 0 < upper < 1
+    np.testing.assert_allclose(
+        fit.coefficients.loc["trait"], plain.coefficients.loc["trait"], rtol=1e-4
+    )
+    assert fit.lr_test(plain)["p_value"].item() == 1
+
+
+@pytest.mark.parametrize("case", cases("mixed"))
+def test_reference(case):
+    data, design = data_and_design(case)
+    fit = rb.Model(case["formula"], design).fit(data)
+    table = pd.concat([fit.coefficients.loc["trait"], fit.group_sd()])
+    assert_matches(table, fit.loglik, fit.n, case["tight_optimum"])
