@@ -13,6 +13,7 @@ from rrbayes.errors import InputError, check_integer, check_level, check_option,
 from rrbayes.model import Model
 from rrbayes.precision import float64
 from rrbayes.studies.batches import lanes_for
+from rrbayes.studies.bayes import Bayes
 from rrbayes.studies.bound import unit_bounds
 from rrbayes.studies.custom import custom
 from rrbayes.studies.estimators import Context, Estimator, Method, moments
@@ -40,6 +41,7 @@ ESTIMATORS: dict[str, Binder] = {
     "moments": moments,
     "ml": maximum_likelihood,
     "ml_wald": partial(maximum_likelihood, wald=True),
+    "bayes": Bayes().bind,
 }
 
 
@@ -77,9 +79,9 @@ def simulate(
         Surveys for each point of the grid.
     estimators
         A list, or a dict by label. "ml" is `Model.fit`, "ml_wald" the same fit with the interval
-        estimate ± z se, and "moments" is `moments`. A JAX function takes a dict with one array for
-        each column, and returns a dict that gives each quantity an estimate, ``(estimate, se)`` or
-        ``(estimate, se, lower, upper)``.
+        estimate ± z se, "moments" is `moments`, and "bayes" is `Model.sample` (`Bayes` takes other
+        priors). A JAX function takes a dict with one array for each column, and returns a dict that
+        gives each quantity an estimate, ``(estimate, se)`` or ``(estimate, se, lower, upper)``.
     seed
         Replicate i depends on this and on i alone.
     covariates

@@ -1,0 +1,23 @@
+"""Handing draws to whichever ArviZ is installed."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+
+def to_arviz(
+    groups: Mapping[str, Mapping[str, np.ndarray]],
+    coords: Mapping[str, Any],
+    dims: Mapping[str, list[str]],
+) -> Any:
+    """A `DataTree` for ArviZ 1, or the `InferenceData` that earlier versions need."""
+    try:
+        import arviz
+        import arviz_base
+    except ImportError as error:
+        raise ImportError(
+            'to_arviz() needs ArviZ. Install it with: pip install "rrbayes[arviz]"'
+        ) from error
+    tree = arviz_base.from_dict(groups, coords=coords, dims=dims)  # pyright: ignore
+    return arviz.from_datatree(tree) if arviz.__version__.startswith("0.") else tree  # pyright: ignore

@@ -1,0 +1,123 @@
+"""`Model.sample`'s posterior on one sample of a batch, by adaptive importance sampling."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from rrbayes.core.fitting import Setup
+from rrbayes.core.likelihood import Problem
+from rrbayes.core.solver import Expansion, maximise
+from rrbayes.core.verdict import Status
+from rrbayes.errors import InputError
+from rrbayes.studies.estimators import Context, Estimator, Result
+from rrbayes.studies.quantities import Quantities
+from rrbayes.studies.samplers import Sample
+
+if TYPE_CHECKING:
+    from rrbayes.core.priors import Prior
+
+# Stages and points a stage, and the effective points needed: at first, and on a hard sample.
+_QUICK, _CAREFUL = (4, 512, 800), (8, 1024, 400)
+
+
+@dataclass(frozen=True)
+class Bayes:
+    """The posterior mean, sd and equal-tailed interval, as an estimator for `simulate`.
+
+    The name "bayes" stands for this with the default priors.
+
+    Parameters
+    ----------
+    priors
+        As for `Model.sample`. Given the distributions that `truth` is drawn from, it is the
+        estimator of least risk.
+    """
+
+    priors: Mapping[str, Any] | None = None
+
+    def bind(self, context: Context) -> Estimator:
+        from rrbayes.bayes.batched import even_points
+        from rrbayes.survey.posterior.inference import Target
+
+        prepared, spec = context.prepared, context.prepared.spec
+        prior, size = Target.of(prepared, self.priors).priors.prior, len(prepared.setup.reach)
+        in_units, unit = np.zeros(size, bool), 1.0
+        if getattr(spec.family, "support", None) == "real":
+            if "outcome: slopes" in (self.priors or {}):
+                raise InputError(
+                    "In a study, 'outcome: slopes' would change its units with every sample. Name "
+                    "each of the outcome's coefficients in priors= instead."
+                )
+            part = len(spec.trait_parts)
+            in_units[prepared.problem.part_slices[part]] = True
+            unit = prepared.bases[part].rotation[0, 0] * prepared.bases[part].spread[0]
+
+        def effort(stages: int, count: int, least: int) -> "_Sampler":
+            # Importance sampling needs more points as the parameters multiply.
+            count *= 2 ** int(np.log2(max(size / 3, 1)))
+            arrays: Any = in_units, unit, even_points(stages, count, size), least, context.level
+            return _Sampler(context.quantities, prepared.setup, prior, *arrays)
+
+        return Estimator(context.quantities.names, effort(*_QUICK), effort(*_CAREFUL))
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class _Sampler:
+    quantities: Quantities
+    setup: Setup
+    prior: "Prior"
+    in_units: Array  # the parameters that are in a real outcome's units
+    unit: Array  # the sd of the placeholder outcome that the prior was made for
+    standard: Array
+    least: Array
+    level: Array
+
+    def __call__(self, sample: Sample) -> Result:
+        from rrbayes.bayes.batched import importance_sample
+        from rrbayes.core.priors import log_posterior
+
+        problem, weight = sample.problem, sample.problem.rows.weight
+        stretch = self._stretch(problem)
+        prior = replace(self.prior, precision=self.prior.precision / stretch**2)
+        prior, start = prior.located(problem, self.setup)
+        density = partial(log_posterior, problem, prior, 1.0)
+
+        def expand(point: Array, _: Any) -> Expansion:
+            both, slope = jax.linearize(jax.value_and_grad(density), point)
+            return Expansion(*both, -jax.vmap(slope)(jnp.eye(len(point)))[1])
+
+        turn_key, weight_key = jax.random.split(sample.key)
+        normals = jax.random.normal(weight_key, (self.standard[..., 0].size + len(weight),))
+
+        def evaluate(number: Array, point: Array) -> tuple[Array, Array]:
+            people = prior.people(problem)
+            if prior.has_covariates:
+                noise = jax.lax.dynamic_slice_in_dim(normals, number, len(weight))
+                people = people.with_rows(weight=_bootstrap_weights(weight, noise))
+            return density(point), self.quantities.values(prior.unpack(point, problem)[0], people)
+
+        mode = maximise(expand, start, weight.sum(), self.setup.reach / stretch, max_steps=30)
+        root = mode.directions / jnp.sqrt(jnp.abs(mode.curvatures))
+        found = importance_sample(evaluate, mode.theta, root, self.standard, turn_key)
+        short = ~(found.effective_size >= self.least)
+        status = jnp.where(short, int(Status.UNCONVERGED), int(Status.CONVERGED))
+        return Result(found.estimates(self.level), status, short)
+
+    def _stretch(self, problem: Problem) -> Array:
+        """How much wider than on the placeholder each default prior is on this sample."""
+        outcome, share = problem.rows.outcome, problem.rows.weight / problem.rows.weight.sum()
+        sd = 1.0 if outcome is None else jnp.sqrt(share @ (outcome - share @ outcome) ** 2)
+        return jnp.where(self.in_units, sd / self.unit, 1.0)
+
+
+def _bootstrap_weights(counts: Array, normals: Array) -> Array:
+    """The Bayesian bootstrap's gamma weights, by Wilson and Hilferty's cube."""
+    spread = 1 / (3 * jnp.sqrt(jnp.maximum(counts, 1)))
+    return counts * jnp.maximum(1 - spread**2 + spread * normals, 0) ** 3

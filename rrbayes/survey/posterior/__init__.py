@@ -1,0 +1,1 @@
+"""Posteriors of survey models. Importing anything here loads NumPyro."""

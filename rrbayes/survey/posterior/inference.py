@@ -1,0 +1,68 @@
+"""Running the sampler on a prepared model."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.tree_util import Partial
+
+from rrbayes.bayes import sampling
+from rrbayes.bayes.draws import map_draws
+from rrbayes.bayes.modes import find_modes
+from rrbayes.bayes.sampling import Run, Settings
+from rrbayes.core import priors
+from rrbayes.core.fitting import Setup
+from rrbayes.core.likelihood import Problem
+from rrbayes.core.priors import Prior
+from rrbayes.errors import InputError
+from rrbayes.precision import float64
+from rrbayes.survey.posterior.priors import Priors, read_priors
+from rrbayes.survey.prepare import Prepared
+
+_SCATTERED_STARTS = 12
+
+
+@dataclass(frozen=True)
+class Target:
+    """A model with its data and priors."""
+
+    prepared: Prepared
+    priors: Priors
+
+    @classmethod
+    @float64
+    def of(cls, prepared: Prepared, given: Any) -> "Target":
+        if prepared.spec.random_terms:
+            raise InputError("Posteriors do not take random effects. Use model.fit.")
+        return cls(prepared, read_priors(prepared, given))
+
+    @cached_property
+    @float64
+    def located(self) -> tuple[Prior, np.ndarray]:
+        """The prior, and points from which to look for modes. They do not depend on the seed."""
+        prepared, sds = self.prepared, np.minimum(self.priors.sds, 2)
+        half = np.random.default_rng(0).standard_normal((_SCATTERED_STARTS // 2, len(sds))) * sds
+        offsets = np.vstack([0 * sds, half, -half])
+        found = _locate(self.priors.prior, prepared.on_device, prepared.setup, offsets)
+        return jax.tree.map(np.array, found)
+
+    @float64
+    def sample(self, settings: Settings, power: float | None = 1.0) -> tuple[Run, np.ndarray]:
+        """A run and its `theta`, with the prior raised to `power`, or without the data if None."""
+        prior, starts = self.located
+        model = self.prepared.on_device, jax.device_put(prior)
+        density = Partial(priors.log_prior, *model)
+        if power is not None:
+            density = Partial(priors.log_posterior, *model, np.float64(power))
+        run = sampling.sample(density, find_modes(density, starts), settings)
+        return run, map_draws(Partial(priors.theta_of, *model), run.flat)
+
+
+@jax.jit
+def _locate(prior: Prior, problem: Problem, setup: Setup, offsets: Array) -> tuple[Prior, Array]:
+    prior, first = prior.located(problem, setup)
+    return prior, jnp.vstack([first, jax.vmap(prior.start)(prior.centre + offsets)])

@@ -1,0 +1,130 @@
+"""Natural-scale quantities at each draw: of the population, and of single rows."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+from jax import Array
+from jax.tree_util import Partial
+
+from rrbayes.bayes.diagnostics import leave_one_out
+from rrbayes.bayes.draws import describe, map_draws
+from rrbayes.core import estimands
+from rrbayes.core.estimands import Estimand
+from rrbayes.core.likelihood import Problem, linear_predictors, row_logliks
+from rrbayes.core.replicates import take_rows
+from rrbayes.precision import float64
+from rrbayes.survey.natural import Population, outcome_layout, population
+from rrbayes.survey.prediction import request, shares_by_row
+from rrbayes.survey.prepare import Prepared
+from rrbayes.survey.specification import Events
+
+_ROWS = 256
+
+
+def _averaged(
+    estimand: Estimand, problem: Problem, groups: Array, theta: Array, weight: Array | None
+) -> Array:
+    """The estimand in each group, [groups, quantities]."""
+    weight = problem.rows.weight if weight is None else weight
+    features = estimand.features(linear_predictors(theta, problem), problem)
+    if (group := problem.rows.group) is None:
+        return estimand.finish(features @ weight / weight.sum())[None]
+    totals = jax.ops.segment_sum((features * weight).T, group, len(groups))
+    sizes = jax.ops.segment_sum(weight, group, len(groups))
+    return jax.vmap(estimand.finish)(totals / sizes[:, None])
+
+
+def _shares(
+    members: Array, given: Array, problem: Problem, groups: Array, theta: Array, weight: Any = None
+) -> Array:
+    return _averaged(estimands.shares(members, given), problem, groups, theta, weight)
+
+
+def _by_state(
+    states: Array, problem: Problem, groups: Array, theta: Array, weight: Any = None
+) -> Array:
+    found = _averaged(estimands.outcome_by_state(states, problem), problem, groups, theta, weight)
+    return found.reshape(len(states), -1)[:, 1:]
+
+
+@float64
+def _over_population(
+    kernel: Partial, prepared: Prepared, people: Population, theta: np.ndarray, seed: int
+) -> np.ndarray:
+    """Respondents are a sample, so each draw weighs them anew: Rubin's Bayesian bootstrap."""
+    problem, groups = people.problem, np.zeros(people.count)
+    weight, noise = np.asarray(problem.rows.weight), None
+    if people.own and not prepared.spec.covariates:
+        problem = take_rows(problem, np.zeros(1, int), np.ones(1))  # pyright: ignore
+    elif people.own:
+        rng = np.random.default_rng([seed, 1])
+        noise = lambda count: rng.standard_gamma(weight, (count, len(weight)))  # noqa: E731
+    found = map_draws(Partial(kernel, problem, groups), theta, len(problem.rows.weight), noise)
+    return found.reshape(len(theta), -1)
+
+
+def shares(
+    prepared: Prepared, events: Events, people: Population, theta: np.ndarray, seed: int
+) -> pd.DataFrame:
+    kernel = Partial(_shares, events.members, events.given)
+    found = _over_population(kernel, prepared, people, theta, seed)
+    return pd.DataFrame(found, columns=people.index(events.names))
+
+
+def by_state(prepared: Prepared, theta: np.ndarray, seed: int) -> pd.DataFrame:
+    (names, places), states = outcome_layout(prepared), prepared.spec.states
+    kernel = Partial(_by_state, states.members * states.given)
+    found = _over_population(kernel, prepared, population(prepared, None, None, None), theta, seed)
+    return pd.DataFrame(found[:, places], columns=pd.Index(names))
+
+
+def _by_rows(
+    kernel: Callable[..., Array], problem: Problem, theta: np.ndarray, *arguments: Any
+) -> Iterator[np.ndarray]:
+    """`kernel(*arguments, problem, theta)` at all draws, [draws, ..., rows], in chunks of rows."""
+    used = int(problem.used)
+    for start in range(0, used, _ROWS):
+        rows = np.minimum(np.arange(start, start + _ROWS), used - 1)
+        chunk = take_rows(problem, rows, np.ones(_ROWS))  # pyright: ignore
+        yield map_draws(Partial(kernel, *arguments, chunk), theta, _ROWS)[..., : used - start]
+
+
+def _logliks(problem: Problem, theta: Array) -> Array:
+    return row_logliks(theta, problem)
+
+
+def _link(problem: Problem, theta: Array) -> Array:
+    return linear_predictors(theta, problem)[0][0]
+
+
+def _row_shares(members: Array, given: Array, problem: Problem, theta: Array) -> Array:
+    return shares_by_row(linear_predictors(theta, problem), problem, members, given)
+
+
+@float64
+def pointwise(
+    prepared: Prepared, theta: np.ndarray, reduce: Callable[[np.ndarray], np.ndarray] = np.asarray
+) -> np.ndarray:
+    """`reduce` of the log-likelihoods [draws, rows] of one respondent in each row of the data."""
+    found = np.hstack([reduce(own) for own in _by_rows(_logliks, prepared.problem, theta)])
+    return found if prepared.cell is None else found[:, prepared.cell]
+
+
+def loo(prepared: Prepared, theta: np.ndarray) -> pd.DataFrame:
+    found = pointwise(prepared, theta, lambda own: leave_one_out(np.ascontiguousarray(own.T)))
+    table = dict(zip(["elpd", "p_loo", "pareto_k"], found, strict=True))
+    respondents = prepared.respondents
+    return pd.DataFrame({**table, "count": respondents.counts.astype(int)}, respondents.index)
+
+
+@float64
+def predict(
+    prepared: Prepared, theta: np.ndarray, data: Any, scale: str, level: float
+) -> pd.DataFrame:
+    asked = request(prepared, data, scale)
+    kernel, marks = (_link, ()) if scale == "link" else (_row_shares, (asked.members, asked.given))
+    chunks = [describe(own, level) for own in _by_rows(kernel, asked.problem, theta, *marks)]
+    return asked.table(np.concatenate(chunks, axis=-1).mT)
