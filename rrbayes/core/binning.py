@@ -5,6 +5,7 @@ Everything here is on the log scale, where the noise adds.
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -62,6 +63,28 @@ def clear_of_values(ordered: Any, cuts: Any) -> Any:
     spacing = xp.where(low_repeats & high_repeats, high - low, spacing)
     spacing = xp.where(xp.isfinite(spacing), spacing, xp.abs(low))
     return xp.sort(xp.clip(cuts, low + spacing / 2, high - spacing / 2))
+
+
+def coarse_cuts(cuts: Array, atoms: Array, noise: NoiseTable, noise_size: Array) -> Array:
+    """Which cuts to keep, with repeats, when point masses are fitted with a sample of the noise.
+
+    A sample is ragged in fine bins, and the fit would smooth that out by moving mass off the
+    atoms. So bins are merged until that bias is small beside the sample's own error.
+    """
+    merged = jnp.arange(1, (len(cuts) + 1) // 16 + 1)[:, None]
+    choices = jnp.arange(len(cuts)) // merged * merged
+    below = noise.cdf(cuts[choices] - atoms[:, None, None])
+    occupied = 1 / jnp.sum(jnp.diff(below, prepend=0.0, append=1.0) ** 2, axis=-1)
+    coarse_enough = jnp.all(occupied <= jnp.sqrt(noise_size) / 4, axis=0)
+    return choices[jnp.argmax(coarse_enough.at[-1].set(True))]
+
+
+@jax.jit
+def coarsen(bins: Bins, atoms: Array, noise: NoiseTable, noise_size: Array) -> Bins:
+    """The bins between the `coarse_cuts`."""
+    kept = coarse_cuts(bins.cuts, atoms, noise, noise_size)
+    counts = jnp.diff(jnp.cumsum(bins.counts)[kept], prepend=0.0, append=bins.counts.sum())
+    return Bins(bins.cuts[kept], counts, bins.quantiles)
 
 
 def cell_edges(bins: Bins, noise: NoiseTable, limits: Array) -> Array:

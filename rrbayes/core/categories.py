@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rrbayes.core.binning import noise_sample_shifts, transition
+from rrbayes.core.binning import coarse_cuts, noise_sample_shifts, transition
 from rrbayes.core.noise_table import NoiseTable
 from rrbayes.core.solver import Expansion, maximise
 
@@ -21,18 +21,10 @@ class CodeShares(NamedTuple):
 
 @partial(jax.jit, static_argnames="bins")
 def code_cuts(codes: Array, noise: NoiseTable, noise_size: Array, bins: int) -> Array:
-    """Even cuts in the log of the masked value, covering every code whether it occurs or not.
-
-    A noise sample is ragged in fine bins, and the fit would smooth that out by inventing shares.
-    So bins are merged, by repeating cuts, until that bias is small beside the sample's error.
-    """
+    """Even cuts in the log of the masked value, covering every code whether it occurs or not."""
     low, high = noise.quantile(jnp.array([1e-4, 1 - 1e-4]))
     cuts = jnp.linspace(low - 0.01, high + jnp.log(codes[-1]) + 0.01, bins - 1)
-    merged = jnp.arange(1, bins // 16 + 1)[:, None]
-    choices = cuts[jnp.arange(bins - 1) // merged * merged]
-    occupied = 1 / jnp.sum(jnp.diff(noise.cdf(choices), prepend=0.0, append=1.0) ** 2, axis=1)
-    coarse_enough = occupied <= jnp.sqrt(noise_size) / 4
-    return choices[jnp.argmax(coarse_enough.at[-1].set(True))]
+    return cuts[coarse_cuts(cuts, jnp.zeros(1), noise, noise_size)]
 
 
 @jax.jit

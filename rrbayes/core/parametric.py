@@ -20,6 +20,7 @@ from rrbayes.core.solver import Expansion, Optimum, maximise
 
 _TAIL_CELLS, _TAIL_REACH = 48, 60.0  # beyond each end of the data, on the log scale
 _STARTS = 8
+_PRIOR_SD = 2.0
 
 
 class Grouped(NamedTuple):
@@ -33,6 +34,7 @@ class Grouped(NamedTuple):
     spread: Any
 
 
+@jax.tree_util.register_static
 @dataclass(frozen=True)
 class LogNormal:
     signs = 1
@@ -45,10 +47,11 @@ class LogNormal:
         mu, log_sigma = self.linked(theta, data)
         return stats.norm.logpdf(jnp.log(y), mu, jnp.exp(log_sigma)) - jnp.log(y)
 
-    def starts(self, scores: Array) -> Array:
+    def starts(self, scores: Any) -> Array:
         return jnp.zeros((1, 2))
 
 
+@jax.tree_util.register_static
 @dataclass(frozen=True)
 class Gamma(LogNormal):
     def linked(self, theta: Array, data: Grouped) -> Array:
@@ -61,6 +64,7 @@ class Gamma(LogNormal):
         return stats.gamma.logpdf(y, shape, scale=scale)
 
 
+@jax.tree_util.register_static
 @dataclass(frozen=True)
 class NormalMixture:
     components: int
@@ -78,7 +82,7 @@ class NormalMixture:
         terms = log_weights + stats.norm.logpdf(y[..., None], means, jnp.exp(log_sds))
         return jax.nn.logsumexp(terms, axis=-1)
 
-    def starts(self, scores: Array) -> Array:
+    def starts(self, scores: Any) -> Array:
         """Means at several patterns of quantiles, because a mixture has local maxima."""
         offsets = (jnp.arange(_STARTS)[:, None] + 0.5) / _STARTS
         levels = ((jnp.arange(self.components) + 0.5) / self.components) ** (4 ** (2 * offsets - 1))
@@ -125,7 +129,12 @@ def log_likelihood(family: Family, theta: Array, data: Grouped) -> Array:
     return jnp.sum(data.counts * jnp.log(_bin_chances(family, theta, data)))
 
 
-@partial(jax.jit, static_argnames="family")
+def log_posterior(family: Family, data: Grouped, theta: Array) -> Array:
+    """Under independent normal priors, which are weak because `theta` is standardised."""
+    return log_likelihood(family, theta, data) - jnp.sum((theta / _PRIOR_SD) ** 2) / 2
+
+
+@jax.jit
 def maximum_likelihood(family: Family, data: Grouped, scores: Array) -> Optimum:
     """The best of the family's starts, given sorted, standardised guesses at the true values."""
     objective = partial(log_likelihood, family, data=data)
@@ -139,7 +148,7 @@ def maximum_likelihood(family: Family, data: Grouped, scores: Array) -> Optimum:
     return jax.tree.map(lambda part: part[jnp.argmax(optima.value)], optima)
 
 
-@partial(jax.jit, static_argnames="family")
+@jax.jit
 def noise_sample_errors(
     family: Family, theta: Array, covariance: Array, data: Grouped, noise: NoiseTable
 ) -> Array:

@@ -10,6 +10,7 @@ from rrbayes.masking.legendre import LegendreDensity, approximant_from_moments
 from rrbayes.masking.moments import raw_moments
 from rrbayes.masking.multiply import mask
 from rrbayes.masking.parametric import ParametricDensity, fit_parametric
+from rrbayes.masking.posterior import PosteriorDensity, sample_parametric
 from rrbayes.masking.releases import Release, read_release, release
 from rrbayes.masking.risk import DisclosureRisk, compare_noise, disclosure_risk
 from rrbayes.masking.truncation import range_sample_size, truncation_bound
@@ -21,6 +22,7 @@ __all__ = [
     "DisclosureRisk",
     "LegendreDensity",
     "ParametricDensity",
+    "PosteriorDensity",
     "Regression",
     "Release",
     "approximant_from_moments",
@@ -35,6 +37,7 @@ __all__ = [
     "read_release",
     "regression",
     "release",
+    "sample_parametric",
     "synthesize",
     "truncation_bound",
     "unmask",

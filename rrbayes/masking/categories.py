@@ -12,10 +12,9 @@ from rrbayes.core.categories import CodeShares, code_cuts, code_shares, score_in
 from rrbayes.errors import FitError, InputError, listing
 from rrbayes.masking.cells import Cells
 from rrbayes.masking.check import Check
-from rrbayes.masking.printing import Summarised
 from rrbayes.masking.sample import MaskedSample
 from rrbayes.precision import float64
-from rrbayes.tables import Summary, critical_value, estimate_table
+from rrbayes.tables import Summarised, Summary, critical_value, estimate_table
 
 _LEAST_DRAWS = 500
 

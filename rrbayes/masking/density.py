@@ -14,8 +14,7 @@ from rrbayes.errors import InputError, RRBayesError
 from rrbayes.masking.cells import Cells, invert
 from rrbayes.masking.check import Check, Released
 from rrbayes.masking.inputs import points, probabilities
-from rrbayes.masking.printing import Summarised
-from rrbayes.tables import Summary, critical_value, estimate_table, wald_table
+from rrbayes.tables import Summarised, Summary, critical_value, estimate_table, wald_table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -43,6 +42,7 @@ class Density(Summarised):
     _mean: tuple[float, float]  # the estimate and its standard error
     _released: Released
     _notes: tuple[str, ...]
+    _trusts_shape = False
 
     @property
     def n(self) -> int:
@@ -178,9 +178,6 @@ class Density(Summarised):
         return self._cdf_variances(self._cells.knots)
 
     def _cdf_variances(self, x: np.ndarray) -> np.ndarray:
-        """Smoothing is not allowed to claim more certainty than unmasked values would give."""
-        shares = self.cdf(x)
-        return np.maximum(self._fitted_variances(x), shares * (1 - shares) / self.n)
-
-    def _fitted_variances(self, x: np.ndarray) -> np.ndarray:
-        return np.sum((self._cells.covered(x) @ self._errors) ** 2, axis=1)
+        fitted, shares = np.sum((self._cells.covered(x) @ self._errors) ** 2, axis=1), self.cdf(x)
+        # Only a named family may claim more certainty than unmasked values would give.
+        return fitted if self._trusts_shape else np.maximum(fitted, shares * (1 - shares) / self.n)

@@ -11,8 +11,7 @@ from scipy.linalg import solve_triangular
 from rrbayes.errors import FitError, InputError, listing
 from rrbayes.masking.columns import Moments, noise_moments, noise_sample_errors
 from rrbayes.masking.inputs import column_laws, numbers, require_columns
-from rrbayes.masking.printing import Summarised
-from rrbayes.tables import Summary, wald_table
+from rrbayes.tables import Summarised, Summary, wald_table
 
 _LEAST_SIGNAL = 3.0  # standard errors by which a predictor's own variance must exceed zero
 
@@ -148,7 +147,7 @@ def _design(formula: str, data: pd.DataFrame, masked: list[Hashable]) -> _Design
             raise InputError(f"{listing(missing)} has missing values. Use .dropna(subset=...).")
         with np.errstate(divide="ignore", invalid="ignore"):
             matrices = parsed.get_model_matrix(data, na_action="ignore")
-    except FormulaicError as error:
+    except (FormulaicError, TypeError) as error:
         raise InputError(f"The formula {formula!r} cannot be used: {error}") from error
     sides = [getattr(matrices, side, None) for side in ("rhs", "lhs")]
     if not all(isinstance(side, pd.DataFrame) and side.shape[1] for side in sides):

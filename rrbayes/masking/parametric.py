@@ -41,25 +41,23 @@ class ParametricDensity(Density):
     _names: list[str]
     _linked: np.ndarray
     _linked_errors: np.ndarray
+    _trusts_shape = True
 
     def parameters(self, level: float = 0.95) -> pd.DataFrame:
         """The family's parameters. Intervals are formed on the log or logit scale."""
         se = np.linalg.norm(self._linked_errors, axis=1)
         margin = critical_value(level) * se
         estimate, lower, upper = (
-            _natural(self._names, self._linked + step) for step in (0, -margin, margin)
+            natural(self._names, self._linked + step) for step in (0, -margin, margin)
         )
-        slopes = (_natural(self._names, self._linked + 1e-6 * se) - estimate) / 1e-6
+        slopes = (natural(self._names, self._linked + 1e-6 * se) - estimate) / 1e-6
         return estimate_table(self._names, estimate, slopes, lower, upper)
 
     def _tables(self, level: float) -> dict[str, pd.DataFrame]:
         return {f"Parameters (AIC {self.aic:.1f})": self.parameters(level)}
 
-    def _cdf_variances(self, x: np.ndarray) -> np.ndarray:
-        return self._fitted_variances(x)
 
-
-class _Outputs(NamedTuple):
+class Outputs(NamedTuple):
     linked: Any
     masses: Any
     mean: Any
@@ -84,8 +82,8 @@ def fit_parametric(
         The number of normal components, 2 by default.
     """
     sample = MaskedSample.read(masked, noise)
-    law, names = _family(family, components, sample)
-    data, scores = _group(sample, law)
+    law, names = choose_family(family, components, sample)
+    data, scores = group(sample, law)
     optimum = parametric.maximum_likelihood(law, data, scores)
     theta, covariance = np.array(optimum.theta), np.array(optimum.covariance)
     # A spike narrower than the cells shows as a law that no longer integrates to one.
@@ -97,14 +95,14 @@ def fit_parametric(
         )
     of_noise = parametric.noise_sample_errors(law, theta, covariance, data, sample.noise.table)
     covariance += np.array(of_noise @ of_noise.T) / sample.noise.sample_size
-    edges = _subdivide(data.edges)
+    edges = subdivide(data.edges)
     outputs, errors = jax.tree.map(
         np.array, _delta_method(law, theta, np.linalg.cholesky(covariance), data, edges)
     )
     loglik = float(optimum.value)
     return ParametricDensity(
         method=f"{family.replace('_', ' ')}, maximum likelihood",
-        **_with_zeros(sample, edges, outputs, errors),
+        **density_fields(sample, edges, outputs, errors),
         loglik=loglik,
         aic=2 * (len(theta) - loglik),
         _names=names,
@@ -113,7 +111,10 @@ def fit_parametric(
     )
 
 
-def _family(family: str, components: int | None, sample: MaskedSample) -> tuple[Family, list[str]]:
+def choose_family(
+    family: str, components: int | None, sample: MaskedSample
+) -> tuple[Family, list[str]]:
+    """The family, and the names of its parameters."""
     check_option("family", family, get_args(FamilyName))
     if family == "normal_mixture":
         count = 2 if components is None else components
@@ -132,7 +133,7 @@ def _family(family: str, components: int | None, sample: MaskedSample) -> tuple[
     return parametric.LogNormal(), ["mu", "sigma"]
 
 
-def _group(sample: MaskedSample, family: Family) -> tuple[Grouped, np.ndarray]:
+def group(sample: MaskedSample, family: Family) -> tuple[Grouped, np.ndarray]:
     """The binned data, and standardised guesses at the true values. Both signs share their bins."""
     values = sample.non_zero()
     bins = bin_positive(np.sort(np.abs(values)))
@@ -151,39 +152,40 @@ def _group(sample: MaskedSample, family: Family) -> tuple[Grouped, np.ndarray]:
     return Grouped(counts, bins.cuts, edges, chances, centre, spread), (guesses - centre) / spread
 
 
-def _subdivide(edges: Any) -> np.ndarray:
+def subdivide(edges: Any) -> np.ndarray:
     places = np.arange((len(edges) - 1) * _SUBDIVISIONS + 1) / _SUBDIVISIONS
     return np.interp(places, np.arange(len(edges)), edges)
 
 
-def _natural(names: list[str], linked: np.ndarray) -> np.ndarray:
+def natural(names: list[str], linked: np.ndarray) -> np.ndarray:
+    """Parameters on their own scales, from rows on the scales of `Family.linked`."""
     inverse = {"weight": special.expit, "mean": np.asarray, "mu": np.asarray}
     return np.array(
         [inverse.get(n.split("[")[0], np.exp)(v) for n, v in zip(names, linked, strict=True)]
     )
 
 
-def _outputs(family: Family, theta: Array, data: Grouped, edges: Array) -> _Outputs:
+def outputs_at(family: Family, data: Grouped, edges: Array, theta: Array) -> Outputs:
     y, log_masses = parametric.quadrature(family, theta, data, edges)
     masses = jax.nn.softmax(log_masses, axis=None)
-    return _Outputs(family.linked(theta, data), masses.sum(-1).ravel(), jnp.sum(masses * y))
+    return Outputs(family.linked(theta, data), masses.sum(-1).ravel(), jnp.sum(masses * y))
 
 
-@partial(jax.jit, static_argnames="family")
+@jax.jit
 def _delta_method(
     family: Family, theta: Array, root: Array, data: Grouped, edges: Array
-) -> tuple[_Outputs, _Outputs]:
-    outputs, slope = jax.linearize(lambda at: _outputs(family, at, data, edges), theta)
+) -> tuple[Outputs, Outputs]:
+    outputs, slope = jax.linearize(partial(outputs_at, family, data, edges), theta)
     return outputs, jax.vmap(slope, 1, -1)(root)
 
 
-@partial(jax.jit, static_argnames="family")
+@jax.jit
 def _log_total(family: Family, theta: Array, data: Grouped) -> Array:
     return jax.nn.logsumexp(parametric.quadrature(family, theta, data, data.edges)[1])
 
 
-def _with_zeros(
-    sample: MaskedSample, log_edges: np.ndarray, outputs: _Outputs, errors: _Outputs
+def density_fields(
+    sample: MaskedSample, log_edges: np.ndarray, outputs: Outputs, errors: Outputs
 ) -> dict[str, Any]:
     """The fields of a `Density`, with the share of zeros beside the fitted law."""
     edges, zero = np.exp(log_edges), sample.zeros / sample.n

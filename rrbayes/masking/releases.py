@@ -17,10 +17,9 @@ from rrbayes.masking.density import Density
 from rrbayes.masking.estimate import unmask
 from rrbayes.masking.inputs import column_laws, is_categorical, require_columns
 from rrbayes.masking.multiply import multiply
-from rrbayes.masking.printing import Summarised
 from rrbayes.noise import Noise, from_description
 from rrbayes.noise.secrecy import secret_uniforms
-from rrbayes.tables import Summary
+from rrbayes.tables import Summarised, Summary
 
 _FORMAT, _VERSION = "rrbayes-release", 1
 _DATA, _DESCRIPTION = "data.csv", "noise.json"
@@ -203,4 +202,8 @@ def _from_text(text: Any, kind: str) -> Any:
         return pd.to_numeric(text, dtype_backend="numpy_nullable") if whole else text.astype(float)
     if kind == "boolean":
         return text.map({"True": True, "False": False}).astype("boolean")
-    return pd.to_datetime(text, format="ISO8601") if kind == "date" else text.str.removeprefix("'")
+    if kind == "date":
+        # Times with a zone come back in UTC, since their offsets change with the season.
+        zoned = text.str.contains(r":\d\d[.\d]*[+-]\d\d:", na=False).any()
+        return pd.to_datetime(text, format="ISO8601", utc=bool(zoned))
+    return text.str.removeprefix("'")

@@ -14,9 +14,8 @@ from rrbayes.masking.density import Density
 from rrbayes.masking.estimate import unmask
 from rrbayes.masking.inputs import is_categorical, numbers
 from rrbayes.masking.multiply import category_codes, multiply
-from rrbayes.masking.printing import Summarised
 from rrbayes.noise import Noise, as_noise
-from rrbayes.tables import Summary
+from rrbayes.tables import Summarised, Summary
 
 _TOLERANCE = 0.1
 

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from scipy.linalg import block_diag
 
-from rrbayes.core.binning import bin_positive
+from rrbayes.core.binning import bin_positive, coarsen
 from rrbayes.core.deconvolution import deconvolve, spread_few
 from rrbayes.core.noise_table import NODES
 from rrbayes.errors import FitError, InputError, listing
@@ -93,7 +93,10 @@ def _fit_sign(
     limits = np.sort(np.maximum(sign * np.array(bounds), 0))
     with np.errstate(divide="ignore"):
         log_limits, log_places = np.log(limits), np.log(np.maximum(sign * places, 1e-300))
-    found = kernel(bin_positive(magnitudes), sample.noise.table, log_limits, log_places)
+    bins = bin_positive(magnitudes)
+    if len(places):
+        bins = coarsen(bins, log_places, sample.noise.table, float(sample.noise.sample_size))
+    found = kernel(bins, sample.noise.table, log_limits, log_places)
     fit = jax.tree.map(np.array, found)
     if not fit.converged:
         raise FitError(

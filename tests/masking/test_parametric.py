@@ -65,6 +65,29 @@ def test_intervals_cover_with_a_small_noise_sample():
     assert np.mean([covers(table, [3, 0.8]) for table in tables], axis=0).min() > 0.89
 
 
+def test_the_posterior_agrees_with_maximum_likelihood_on_many_records():
+    y = np.where(np.arange(3000) < 300, 0, incomes(3000))
+    masked, sample = rb.mask(y, UNIFORM, seed=1), UNIFORM.sample(100, seed=1)
+    fit = fit_parametric(masked, sample, "lognormal")
+    posterior = rb.masking.sample_parametric(masked, sample, "lognormal", draws=500, seed=1)
+    for table in ("parameters", "mean", "quantile_intervals"):
+        ours, likelihood = getattr(posterior, table)(), getattr(fit, table)()
+        assert errors_in_se(ours, likelihood["estimate"]).max() < 0.2
+        np.testing.assert_allclose(ours["se"], likelihood["se"], rtol=0.1)
+
+
+@pytest.mark.slow
+def test_the_posterior_of_a_mixture_sorts_its_components():
+    masked, sample = (
+        rb.mask(example_2(3000), EXAMPLE_2_NOISE, seed=1),
+        EXAMPLE_2_NOISE.sample(500, 1),
+    )
+    ours = rb.masking.sample_parametric(masked, sample, "normal_mixture", seed=1).parameters()
+    likelihood = fit_parametric(masked, sample, "normal_mixture").parameters()
+    assert errors_in_se(ours, likelihood["estimate"]).max() < 0.3
+    np.testing.assert_allclose(ours["se"], likelihood["se"], rtol=0.15)
+
+
 def test_a_spread_that_collapses_is_an_error():
     with pytest.raises(rb.FitError, match="runs to zero"):
         fit_parametric(

@@ -52,6 +52,14 @@ def test_other_column_types_survive(tmp_path):
     pd.testing.assert_frame_equal(loaded.data, made.data, check_dtype=False, check_exact=True)
 
 
+def test_times_on_both_sides_of_a_clock_change_survive(tmp_path):
+    times = pd.date_range("2020-01-01", periods=2, freq="180D", tz="Europe/Paris")
+    made = rb.masking.release(
+        pd.DataFrame({"pay": 1.0, "at": times}), {"pay": UNIFORM}, unmasked="at"
+    )
+    assert set(rb.masking.read_release(made.write(tmp_path / "out")).data["at"]) == set(times)
+
+
 def test_rows_are_shuffled_whole_and_columns_have_their_own_draws(table, made):
     assert abs(np.corrcoef(made.data["id"], np.arange(1000))[0, 1]) < 0.15
     draws = made.data[["pay", "copy"]].to_numpy() / table["pay"].to_numpy()[made.data["id"], None]

@@ -170,6 +170,15 @@ def test_coverage(draws):
     assert np.mean(hits, axis=0).min() > 0.9
 
 
+def test_a_small_noise_sample_does_not_shrink_a_point_mass():
+    shares = []
+    for seed in range(40):
+        masked = rb.mask(np.minimum(incomes(5000, seed), 50), UNIFORM, seed=seed)
+        shares.append(rb.unmask(masked, UNIFORM.sample(500, seed), top_code=50).point_masses())
+    table = pd.concat(shares)
+    assert abs(table["estimate"].mean() - INCOMES.sf(50)) < table["se"].mean() / 2
+
+
 def test_the_kernels_run_under_jit_and_vmap():
     y = incomes(1000)
 
