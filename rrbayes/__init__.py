@@ -10,9 +10,13 @@ if TYPE_CHECKING:
     from rrbayes.core.families import Family
     from rrbayes.masking import disclosure_risk, mask, unmask
     from rrbayes.model import Model
+    from rrbayes.publishing import model_table
+    from rrbayes.studies import planning
     from rrbayes.studies.bayes import Bayes
+    from rrbayes.studies.masking import simulate_masking
     from rrbayes.studies.simulation import simulate
-    from rrbayes.survey import designs
+    from rrbayes.survey import designs, scrambles
+    from rrbayes.survey.amounts import unscramble
     from rrbayes.survey.associations import correlation
     from rrbayes.survey.comparison import compare
     from rrbayes.survey.design import unknown
@@ -34,23 +38,37 @@ __all__ = [
     "disclosure_risk",
     "mask",
     "masking",
+    "model_table",
     "moments",
     "noise",
+    "planning",
+    "scrambles",
     "simulate",
+    "simulate_masking",
     "unknown",
     "unmask",
+    "unscramble",
 ]
 
 # Names load on first use, so that importing the package costs nothing.
-_MODULES = {"designs": "survey.designs", "masking": "masking", "noise": "noise"}
+_MODULES = {
+    "scrambles": "survey.scrambles",
+    "designs": "survey.designs",
+    "masking": "masking",
+    "noise": "noise",
+    "planning": "studies.planning",
+}
 _MEMBERS = {
     "Bayes": "studies.bayes",
     "Family": "core.families",
     "Model": "model",
+    "unscramble": "survey.amounts",
+    "model_table": "publishing",
     "Survey": "survey.sampling",
     "compare": "survey.comparison",
     "correlation": "survey.associations",
     "moments": "survey.moments",
+    "simulate_masking": "studies.masking",
     "simulate": "studies.simulation",
     "unknown": "survey.design",
     "disclosure_risk": "masking",

@@ -18,7 +18,7 @@ from rrbayes.core.likelihood import (
     predictors_inside,
     sum_over_chunks,
 )
-from rrbayes.core.small import fold
+from rrbayes.core.small import FEW, fold
 from rrbayes.core.solver import Expansion
 
 
@@ -64,29 +64,41 @@ def _louis(
         values = (posterior * joint).sum(0)
 
     def expected_score(predictors: Predictors) -> Predictors:
-        return jax.vjp(joint_of, predictors)[1](posterior)[0]
+        return jax.vjp(joint_of, predictors)[1](posterior * weight)[0]
+
+    # Without covariates, one row of each model matrix may stand for all.
+    shared = matrices[0].shape[-1] == 1
+    # A fused sum is computed again for each block that uses it, which pays only if those are few.
+    add = fold if shared or len(matrices) == 1 else jnp.sum
+
+    def weighted(per_row: Array) -> Array:
+        return (per_row @ weight)[..., None] if shared else per_row * weight
 
     parts = range(len(matrices))
     scores = [differentiate(joint_of, predictors, a) for a in parts]
-    means = [fold(score * posterior, 2) for score in scores]
+    means = [add(score * posterior, 2) for score in scores]
     centred = [score - mean[:, :, None] for score, mean in zip(scores, means, strict=True)]
     blocks: dict[tuple[int, int], Array] = {}
     for a in parts:
         second = differentiate(expected_score, predictors, a)
         for b in parts[a:]:
-            missing = fold(centred[a][:, :, None, None] * posterior * centred[b], 4)
-            per_row = -(second[b] + jnp.where(complete, 0, missing)) * weight
+            missing = add(centred[a][:, :, None, None] * posterior * centred[b], 4)
+            per_row = -(second[b] + jnp.where(complete, 0, weighted(missing)))
             blocks[a, b] = _contract(matrices[a], per_row, matrices[b])
             blocks[b, a] = blocks[a, b] if a == b else blocks[a, b].mT
     information = jnp.block([[blocks[a, b] for b in parts] for a in parts])
-    gradient = [((means[a] * weight) @ matrices[a].mT).sum(0).ravel() for a in parts]
+    gradient = [(weighted(means[a]) @ matrices[a].mT).sum(0).ravel() for a in parts]
     return Expansion(weight @ values, jnp.concatenate(gradient), information)
 
 
 def _contract(left: Array, per_row: Array, right: Array) -> Array:
     """Sum predictor-space matrices [v, c, u, d, rows] over rows, in coefficient space."""
-    half = fold(per_row[:, :, None] * left[:, None, :, None, None], 0)
-    full = jnp.einsum("cpudn,uqn->cpdq", half, right)
+    half = (per_row[:, :, None] * left[:, None, :, None, None]).sum(0)
+    # XLA multiplies tiny matrices without vector instructions.
+    if len(left) == len(right) == 1 and left.shape[1] * right.shape[1] <= FEW**2:
+        full = (half[..., None, :] * right[:, None]).sum(-1)[:, :, 0]
+    else:
+        full = jnp.einsum("cpudn,uqn->cpdq", half, right)
     return full.reshape(full.shape[0] * full.shape[1], -1)
 
 

@@ -171,7 +171,8 @@ def sum_over_chunks(function: Callable[[Problem], T], problem: Problem) -> T:
     @jax.jit  # so that the shape query and the loop share one trace
     def on_chunk(problem: Problem, index: Array) -> T:
         def cut(array: Array) -> Array:
-            return jax.lax.dynamic_slice_in_dim(array, index * size, size, -1)
+            length = min(size, array.shape[-1])
+            return jax.lax.dynamic_slice_in_dim(array, index * size, length, -1)
 
         return function(replace(problem, rows=jax.tree.map(cut, problem.rows)))
 

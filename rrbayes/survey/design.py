@@ -121,24 +121,13 @@ class Design(ABC):
         else:
             setting, first = np.zeros(len(frame), np.int32), np.zeros(1, int)
         check_size(len(self.states) * 2 ** len(self.unknowns), self.answer_count, len(first))
-        known = {name: values[first] for name, values in read.items()}
-
-        def at(point: Sequence[float]) -> np.ndarray:
-            return self.chances(
-                {**known, **dict(zip(self.unknowns, point, strict=True))}, len(first)
-            )
-
-        corners = np.stack(
-            [at(on) for on in itertools.product((0.0, 1.0), repeat=len(self.unknowns))]
-        )
-        if self.unknowns and not np.allclose(
-            at([0.5] * len(self.unknowns)), corners.mean(0), equal_nan=True
-        ):
-            raise InputError(
-                f"In {self.description} an unknown acts more than once on one answer, so it is not "
-                "the chance of one hidden event. Give it as a number or a column."
-            )
+        corners = self._corners({name: values[first] for name, values in read.items()}, len(first))
         return Tabulated(corners.transpose(2, 0, 1, 3), setting.astype(np.int32, copy=False))
+
+    def _corners(self, known: Mapping[str, Any], settings: int) -> np.ndarray:
+        outcomes = itertools.product((0.0, 1.0), repeat=len(self.unknowns))
+        events = (dict(zip(self.unknowns, each, strict=True)) for each in outcomes)
+        return np.stack([self.chances({**known, **each}, settings) for each in events])
 
     @property
     def answer_count(self) -> int:
@@ -157,9 +146,13 @@ class Design(ABC):
                 f"You gave [{listing(values)}]."
             )
         row = pd.DataFrame({name: [values[name]] for name in self.column_names}, index=[0])
-        hidden = {each: checked(name, values[name]) for each, name in self.unknowns.items()}
+        weights = np.ones(1)
+        for name in self.unknowns.values():
+            if not isinstance(chance := checked(name, values[name]), float):
+                raise InputError(f"{name}={chance!r} must be a number here.")
+            weights = np.kron(weights, [1 - chance, chance])
         return pd.DataFrame(
-            self.chances({**self.read_columns(row), **hidden}, 1)[0],
+            np.tensordot(weights, self._corners(self.read_columns(row), 1)[:, 0], 1),
             index=pd.Index(self.states, name="state"),
             columns=pd.Index(self.answer_labels, name="answer"),
         )
@@ -300,8 +293,18 @@ class Device(Design):
 
     def chances(self, values: Values, settings: int) -> np.ndarray:
         given = {key: resolve(key, part, values, settings) for key, part in self.arguments}
-        rows = self.rule(**given)
-        table = np.array([[np.broadcast_to(cell, settings) for cell in row] for row in rows], float)
+        table = self._apply(given, settings)
+        for each, name in self.unknowns.items():
+            keys = [key for key, part in self.arguments if part is each]
+            off, half, on = (
+                self._apply(given | dict.fromkeys(keys, np.full(settings, p)), settings)
+                for p in (0, 0.5, 1)
+            )
+            if not np.allclose(half, (off + on) / 2, equal_nan=True):
+                raise InputError(
+                    f"In {self.name}, {name} acts more than once on one answer, so it is not the "
+                    "chance of one hidden event. Give it as a number or a column."
+                )
         if table.shape[:2] != (len(self.states), self.answer_count):
             raise InputError(
                 f"{self.name} has {len(self.states)} states and {self.answer_count} answers, but "
@@ -320,6 +323,10 @@ class Device(Design):
             )
         table = np.where(table < 1e-14, 0, table)
         return table / table.sum(2, keepdims=True)
+
+    def _apply(self, given: Mapping[str, np.ndarray], settings: int) -> np.ndarray:
+        rows = self.rule(**given)
+        return np.array([[np.broadcast_to(cell, settings) for cell in row] for row in rows], float)
 
 
 def checked(keyword: str, value: Any) -> Probability:

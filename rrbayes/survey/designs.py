@@ -6,6 +6,7 @@ State 1 has the trait, and answer 1 is "yes" unless a design says otherwise.
 
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import reduce
 from numbers import Real
 from typing import Any, Literal
 
@@ -15,7 +16,7 @@ from numpy.typing import ArrayLike
 
 from rrbayes.errors import InputError, check_integer, check_option, listing
 from rrbayes.survey.answers import YES_NO, Coding
-from rrbayes.survey.composites import Arms, Joint, Noncompliance
+from rrbayes.survey.composites import Arms, Joint, Noncompliance, check_design
 from rrbayes.survey.design import MAX_STATES, Design, Device, Probability, unknown
 
 __all__ = [
@@ -38,6 +39,7 @@ __all__ = [
     "mangat_singh_singh",
     "noncompliance",
     "singh_joarder",
+    "sum_score",
     "triangular",
     "two_stage_unrelated",
     "unrelated_question",
@@ -270,6 +272,28 @@ def joint(
     ``{"never": (0, 0), "former": (1, 0), "last year": (1, 1)}``.
     """
     return Joint(designs, states)
+
+
+def sum_score(design: Design, *, items: int) -> Design:
+    """Only the number of yes answers to `items` questions, each under the yes/no `design`.
+
+    The state is the number of traits. Where the single answers are recorded, `joint` uses more.
+    """
+    check_integer("items", items, least=2, most=MAX_STATES - 1)
+    if check_design(design).column_names or design.unknowns or design.matrix().shape != (2, 2):
+        raise InputError("sum_score needs a yes/no design whose probabilities are numbers.")
+    without, with_trait = design.matrix().to_numpy()
+    table = [
+        reduce(np.convolve, [with_trait] * s + [without] * (items - s)) for s in range(items + 1)
+    ]
+    counts = range(items + 1)
+    return Device(
+        f"sum_score of {items} x {design.description}",
+        lambda: table,
+        {},
+        states=counts,
+        answers=counts,
+    )
 
 
 def noncompliance(design: Design, *, answer: Hashable, share: Probability | None = None) -> Design:

@@ -77,7 +77,7 @@ def stated_comparison(
 
 def counterfactual(prepared: Prepared, changes: Mapping[str, Any]) -> Any:
     """The problem with some covariates set to other values for every respondent."""
-    frame = pd.DataFrame({**prepared.respondents.variables, **changes})
+    frame = pd.DataFrame(prepared.respondents.variables).assign(**changes)
     return prepared.for_new_rows(frame, prepared.hidden_parts)[0]
 
 

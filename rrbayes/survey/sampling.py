@@ -210,10 +210,13 @@ class Sample:
         restored = np.sum(np.atleast_1d(self.design.row_fraction * device), axis=-1)
         return (deviations**2).sum(1).reshape(contributions.shape[:-1]) + np.maximum(restored, 0)
 
-    def totals(self, shares: pd.DataFrame, variance: np.ndarray, level: float) -> pd.DataFrame:
-        """Totals from a table of shares or means, given the totals' variance per head."""
+    def population_size(self) -> float:
         if (self.survey.weights, self.survey.population, self.survey.fraction) == (None,) * 3:
             raise InputError("Totals need rb.Survey(weights=), population= or fraction=.")
+        return float(self.weights.sum())
+
+    def totals(self, shares: pd.DataFrame, variance: np.ndarray, level: float) -> pd.DataFrame:
+        """Totals from a table of shares, given the totals' variance per head."""
         estimate, se, lower, upper = shares.to_numpy().T
         # The share's interval is skewed near 0, so it is widened to the total's error.
         extra = critical_value(level, self.df) ** 2 * (variance - se**2)
@@ -222,8 +225,8 @@ class Sample:
         )
         lower = np.where(lower >= 0, np.maximum(estimate - below, 0), estimate - below)
         parts = estimate, np.sqrt(variance), lower, estimate + above
-        names = shares.index.str.replace("^(prevalence|mean)", "total", regex=True)
-        return estimate_table(names, *(self.weights.sum() * part for part in parts))
+        names = shares.index.str.replace("prevalence", "total", n=1)
+        return estimate_table(names, *(self.population_size() * part for part in parts))
 
     def facts(self) -> dict[str, str]:
         given = {**vars(self.survey), "replicate_scale": None, "single_cluster": None}

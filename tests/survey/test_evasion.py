@@ -238,7 +238,6 @@ def test_reference_goodness_of_fit(case):
         np.testing.assert_allclose(
             table.loc[name].iloc[:3], list(case["tight_optimum"][name].values()), rtol=1e-6
         )
-    print(table)
 
 
 def test_bird_hunting():
@@ -252,10 +251,17 @@ def test_bird_hunting():
             rb.moments(data, bird, FORCED).prevalence().iloc[0, :2], published, atol=6e-4
         )
     table = rb.Model("Bulbul ~ Age", FORCED).fit(data).coefficients
-    np.testing.assert_allclose(table["estimate"], [-1.426, -0.077], atol=1e-3)
-    print(table)
-    birds = "Barbet + Bulbul + Partridge ~ 1"
-    print(rb.Model(birds, [FORCED] * 3).fit(data).prevalence(of="sum"))
+    np.testing.assert_allclose(table.iloc[:, :2], [[-1.426, 0.32], [-0.077, 0.335]], atol=6e-4)
+    birds = ["Barbet", "Bulbul", "Partridge"]
+    data["total"] = data[birds].sum(axis=1)
+    by_total = rb.Model("total ~ 1", designs.sum_score(FORCED, items=3)).fit(data)
+    published = [0.824, 0.168, 0, 0.008] @ by_total.prepared.spec.design.matrix()
+    # The published sum scores are not the maximum of this likelihood.
+    assert by_total.loglik > np.log(published.to_numpy())[data["total"]].sum()
+    evasive = designs.noncompliance(designs.joint([FORCED] * 3), answer="no")
+    fit = rb.Model([f"{bird} ~ 1" for bird in birds], evasive, independent=True).fit(data)
+    table = pd.concat([fit.prevalence(), fit.unknowns()])
+    np.testing.assert_allclose(table["estimate"], [0.065, 0.285, 0.046, 0.169], atol=6e-4)
 
 
 @pytest.mark.parametrize(

@@ -43,11 +43,8 @@ def test_random_intercept_matches_a_fine_grid(groups, size, sd):
 
 
 def test_no_variation_between_groups():
-    data = (
-        grouped_survey(0, 1, 8, 0.0)
-        .iloc[np.tile(np.arange(8), 150)]
-        .assign(id=np.repeat(np.arange(150), 8), y=[0, 1, 0, 0, 1, 0, 1, 0] * 150)
-    )
+    answers = {"x": [0, 0, 0, 0, 1, 1, 1, 1], "y": [1, 0, 0, 0, 1, 1, 0, 0]}
+    data = pd.concat(pd.DataFrame({**answers, "id": group}) for group in range(150))
     fit, plain = (rb.Model(formula, FORCED).fit(data) for formula in ("y ~ x + (1 | id)", "y ~ x"))
     assert fit.status == "boundary"
     estimate, _, lower, upper = fit.group_sd().loc["id"]

@@ -1,0 +1,208 @@
+"""Means, totals, variances and linear regression of a scrambled amount."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rrbayes.errors import FitError, InputError
+from rrbayes.noise.affine import Affine
+from rrbayes.survey import columns, formulas
+from rrbayes.survey.design import resolve
+from rrbayes.survey.matrices import Basis, Encoding
+from rrbayes.survey.sampling import Sample, Survey, read_weights
+from rrbayes.survey.scrambles import Scramble
+from rrbayes.tables import Summarised, Summary, wald_table
+
+
+def unscramble(
+    data: Any,
+    formula: str,
+    design: Scramble,
+    *,
+    counts: str | None = None,
+    survey: Survey | None = None,
+) -> "Amounts":
+    """Estimate the true amounts' mean, variance and linear regression from scrambled reports.
+
+    Parameters
+    ----------
+    data
+        A table. Rows that are blank in a used column are dropped.
+    formula
+        The column of reports, or ``"report ~ covariates"`` for a regression of the true amount.
+    design
+        From `rb.scrambles`.
+    counts, survey
+        As in `rb.moments`.
+    """
+    if not isinstance(design, Scramble):
+        raise InputError(f"Expected a design of rb.scrambles, not {type(design).__name__}.")
+    frame = columns.as_frame(data)
+    bare = isinstance(formula, str) and "~" not in formula
+    names, terms = formulas.split(f"`{formula}` ~ 1" if bare else formula, "formula")
+    if len(names) > 1 or names[0] in terms.variables:
+        raise InputError(f"formula={formula!r} must have the reports alone, on its left.")
+    reports = columns.numbers(columns.column(frame, names[0]))
+    variables = {
+        name: columns.covariate(columns.column(frame, name), name in terms.declared_categories)
+        for name in terms.variables
+    }
+    p = design.p_truth
+    read = {p: columns.numbers(columns.column(frame, p))} if isinstance(p, str) else {}
+    p_truth, weights = resolve("p_truth", p, read, len(frame)), read_weights(frame, counts, survey)
+    blank = np.any([columns.is_blank(own) for own in (reports, p_truth, *variables.values())], 0)
+    kept = np.flatnonzero(~blank & (weights > 0))
+    if len(kept) < 2:
+        raise InputError(f"Fewer than two rows have every value that {formula!r} needs.")
+    sample = None if survey is None else survey.bind(frame, kept, weights[kept])
+    dropped = int((weights if survey is None else weights > 0)[blank].sum())
+    variables = {name: values[kept] for name, values in variables.items()}
+    encoding, built = Encoding.learn(terms, {}, variables, len(kept))
+    basis, matrix = Basis.learn(encoding, built, weights[kept], len(kept))
+    found = Amounts(
+        design,
+        names[0],
+        reports[kept],
+        p_truth[kept],
+        weights[kept],
+        sample,
+        dropped,
+        basis,
+        matrix[0],
+    )
+    found.coefficient_table()  # so that data which cannot be fitted fail here
+    return found
+
+
+@dataclass(frozen=True, repr=False)
+class Amounts(Summarised):
+    """Estimates for the true amounts. Errors allow for the unequal variances of scrambling."""
+
+    design: Scramble
+    _response: str
+    _reports: np.ndarray
+    _p_truth: np.ndarray
+    _weights: np.ndarray
+    _sample: Sample | None
+    _dropped: int
+    _basis: Basis
+    _matrix: np.ndarray
+
+    @property
+    def n(self) -> int:
+        return int(self._weights.sum()) if self._sample is None else len(self._weights)
+
+    def moments(self, *, level: float = 0.95) -> pd.DataFrame:
+        """The mean; the variance if the laws' sds are known; and an unknown replacement's mean."""
+        ones = np.ones((1, len(self._reports)))
+        means, loading, errors = self._regress(ones, squares=False)
+        names = ["mean", "mean[replacement]"][: len(means)]
+        estimates, variances = (
+            list(means),
+            list(self._variance(loading, errors, self._device(errors))),
+        )
+        if np.isfinite(self._affine.aa * self._affine.bb).all():
+            squares, _, square_errors = self._regress(ones, squares=True)
+            errors = square_errors - 2 * means[0] * errors
+            names.insert(1, "variance")
+            estimates.insert(1, squares[0] - means[0] ** 2 + variances[0])
+            # The device's share of this error is unknown, so a finite population shrinks none.
+            variances.insert(1, self._variance(loading, errors, errors**2)[0])
+        return wald_table(names, estimates, np.sqrt(variances), level, self._df(len(means)))
+
+    def totals(self, *, level: float = 0.95) -> pd.DataFrame:
+        """The population's total. It needs `survey=`."""
+        if self._sample is None:
+            raise InputError("Totals need the sampling weights. Pass survey=rb.Survey(...).")
+        means, loading, errors = self._regress(np.ones((1, self.n)), squares=False)
+        size = self._sample.population_size()
+        contributions = self._weights * (size * loading[0] * errors + means[0])
+        device = (self._weights * size * loading[0]) ** 2 * self._device(errors)
+        se = np.sqrt(self._sample.variance(contributions, device))
+        return wald_table(["total"], [size * means[0]], [se], level, self._sample.df)
+
+    @property
+    def coefficients(self) -> pd.DataFrame:
+        return self.coefficient_table()
+
+    def coefficient_table(self, *, level: float = 0.95) -> pd.DataFrame:
+        """The least-squares line of the true amounts."""
+        fitted, loading, errors = self._regress(self._matrix, squares=False)
+        transform = self._basis.to_coefficients
+        size = len(transform)
+        se = np.sqrt(self._variance(transform @ loading[:size], errors, self._device(errors)))
+        names = pd.Index(self._basis.encoding.names, name="term")
+        return wald_table(names, transform @ fitted[:size], se, level, self._df(len(fitted)))
+
+    @cached_property
+    def _affine(self) -> Affine:
+        return self.design.moments(self._p_truth)
+
+    def _regress(self, x: np.ndarray, squares: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Coefficients for y or y², their loading on each row's error, and those errors."""
+        if self.design.has_unknown_mask:
+            x, target = (
+                np.vstack([x * self._p_truth, 1 - self._p_truth]),
+                self._reports ** (1 + squares),
+            )
+        else:
+            target = (self._affine.unbiased_square if squares else self._affine.unbiased)(
+                self._reports
+            )
+        gram = (x * self._weights) @ x.T
+        if np.linalg.cond(gram) > 1e10:
+            raise FitError(
+                f"An unknown replacement needs groups with different values of "
+                f"{self.design.p_truth!r}, and covariates that vary within them."
+            )
+        loading = np.linalg.solve(gram, x)
+        fitted = loading @ (self._weights * target)
+        errors = target - fitted @ x
+        leverage = (loading * x).sum(0) * (1 if self._sample is None else self._weights)
+        if leverage.max() > 1 - 1e-9:
+            raise FitError("One respondent alone fixes a coefficient. Merge levels with one row.")
+        # HC2, which for a mean or a group's mean is the usual divisor n - 1.
+        return fitted, loading, errors / np.sqrt(1 - leverage) if self._sample is None else errors
+
+    def _device(self, errors: np.ndarray) -> np.ndarray:
+        if self._sample is None or not np.any(self._sample.design.row_fraction):
+            return np.zeros(1)
+        device = (
+            errors**2
+            if self.design.has_unknown_mask
+            else self._affine.device_variance(self._reports)
+        )
+        if np.isnan(device).any():
+            raise InputError(
+                "A finite population shrinks the sampling variance but not the device's, so the "
+                "design's laws need their sds. Give them, or use rb.Survey(weights=) alone."
+            )
+        return device
+
+    def _variance(self, loading: np.ndarray, errors: np.ndarray, device: np.ndarray) -> np.ndarray:
+        if self._sample is None:
+            return (loading * errors) ** 2 @ self._weights
+        weighted = loading * self._weights
+        return self._sample.variance(weighted * errors, weighted**2 * device)
+
+    def _df(self, parameters: int) -> float:
+        return self.n - parameters if self._sample is None else self._sample.df
+
+    def summary(self, *, level: float = 0.95) -> Summary:
+        blank = f" ({self._dropped:,} more dropped for blank values)" * bool(self._dropped)
+        facts = {
+            "report": f"{self._response} = {self.design.description}",
+            "respondents": f"{self.n:,}{blank}",
+        }
+        facts |= {} if self._sample is None else self._sample.facts()
+        tables = {"True amounts": self.moments(level=level)}
+        negative = (tables["True amounts"]["estimate"].filter(["variance"]) < 0).any()
+        if self._basis.encoding.terms.variables:
+            tables["Linear regression"] = self.coefficient_table(level=level)
+        notes = ["The variance's estimate is negative: the noise swamps it."] * int(negative)
+        return Summary(
+            "Scrambled amounts", {**facts, "intervals": f"{100 * level:g}%"}, tables, notes
+        )
