@@ -1,16 +1,16 @@
-"""Mapping a function of one replicate over many, on every device of every process."""
+"""Mapping a function of one replicate over many, on every core and device of every process."""
 
+import itertools
+import os
 from collections.abc import Callable
-from functools import partial
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
 from jax import Array
 from jax.experimental.multihost_utils import process_allgather
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-SHARED, SPLIT = PartitionSpec(), PartitionSpec("replicates")
+from rrbayes.precision import float64
 
 
 def lanes_for(cost: int) -> int:
@@ -19,31 +19,38 @@ def lanes_for(cost: int) -> int:
     return 2 ** int(np.log2(max(room // cost, 1)))
 
 
-@partial(jax.jit, static_argnums=0)
-def _batch(mesh: Mesh, function: Callable[[Array], Any], replicates: Array) -> Any:
-    # With check_vma on, JAX would add up the gradients of independent fits across devices.
-    return jax.shard_map(
-        lambda function, replicates: jax.vmap(function)(replicates),
-        mesh=mesh,
-        in_specs=(SHARED, SPLIT),
-        out_specs=SPLIT,
-        check_vma=False,
-    )(function, replicates)
+def workers() -> int:
+    """Batches in flight. XLA does not spread so small a program over a CPU's cores itself."""
+    cores = os.cpu_count() or 1 if jax.default_backend() == "cpu" else 0
+    return max(cores, 2 * jax.local_device_count())
 
 
-def map_replicates(function: Callable[[Array], Any], replicates: np.ndarray, lanes: int) -> Any:
-    """`function`, a pytree, at each replicate number. Every process gets all results, in NumPy."""
-    mesh = Mesh(np.array(jax.devices()), ("replicates",))
-    size = lanes * mesh.size
-    batches = np.resize(replicates, (-(-len(replicates) // size), size)).astype(np.uint32)
+@jax.jit
+def _batch(function: Callable[[Array], Array], replicates: Array) -> Array:
+    return jax.vmap(function)(replicates)
 
-    def spread(array: Any, spec: PartitionSpec) -> Array:
-        array = np.asarray(array)
-        return jax.make_array_from_callback(
-            array.shape, NamedSharding(mesh, spec), array.__getitem__
-        )
 
-    function = jax.tree.map(partial(spread, spec=SHARED), function)
-    found = [_batch(mesh, function, spread(batch, SPLIT)) for batch in batches]
-    found = process_allgather(found, tiled=True)
-    return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(replicates)], *found)
+def map_replicates(
+    function: Callable[[Array], Array], replicates: np.ndarray, lanes: int
+) -> np.ndarray:
+    """`function`, a pytree, at each replicate number. Devices never need each other's results."""
+
+    def on_this_host(own: np.ndarray) -> np.ndarray:
+        batches = np.resize(own, (-(-len(own) // lanes), lanes)).astype(np.uint32)
+        copies = [jax.device_put(function, d) for d in jax.local_devices()[: len(batches)]]
+        run = float64(lambda copy, batch: np.array(_batch(copy, batch)))
+        # The first batch compiles the program, which the others then share.
+        first = run(copies[-1], batches[0])
+        with ThreadPoolExecutor(workers()) as pool:
+            rest = pool.map(run, itertools.cycle(copies), batches[1:])
+            return np.concatenate([first, *rest])[: len(own)]
+
+    return across_hosts(on_this_host, replicates)
+
+
+@float64
+def across_hosts(run: Callable[[np.ndarray], np.ndarray], replicates: np.ndarray) -> np.ndarray:
+    """Give each process its share of the replicates, and every process all of the results."""
+    hosts = jax.process_count()
+    own = np.resize(replicates, (hosts, -(-len(replicates) // hosts)))[jax.process_index()]
+    return np.array(process_allgather(run(own), tiled=True))[: len(replicates)]

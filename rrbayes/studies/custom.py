@@ -47,9 +47,8 @@ def custom(function: Function, context: Context) -> Estimator:
             f"without branching on values, from the columns {every}."
         ) from error
     z = critical_value(context.level)
-    return Estimator(
-        names, _Custom(function, names, spec.outcome, context.n, answers, covariates, z)
-    )
+    run = _Custom(function, names, spec.outcome, context.n, answers, covariates, z)
+    return Estimator(names, run, always=names)
 
 
 def _checked(function: Function, data: dict[str, Array]) -> dict[str, Array]:

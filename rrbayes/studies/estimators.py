@@ -41,6 +41,7 @@ class Estimator(NamedTuple):
     names: tuple[str, ...]
     run: Callable[[Sample], Result]
     rerun: Callable[[Sample], Result] | None = None
+    always: tuple[str, ...] = ()  # the names to report even if the truth does not give them
 
 
 class Context(NamedTuple):

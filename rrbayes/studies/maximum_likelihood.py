@@ -19,7 +19,7 @@ from rrbayes.core.intervals import (
     mean_device_variance,
 )
 from rrbayes.core.likelihood import Problem, linear_predictors, log_prior_state
-from rrbayes.core.replicates import rebase
+from rrbayes.core.replicates import rebase, take_rows
 from rrbayes.core.solver import Optimum, maximise, select
 from rrbayes.core.verdict import Status
 from rrbayes.studies.estimators import (
@@ -44,6 +44,7 @@ def maximum_likelihood(context: Context, wald: bool = False) -> Estimator:
         careful=False,
         wald=wald,
         rebased=bool(spec.covariates) or getattr(spec.family, "support", None) == "real",
+        alike=not spec.covariates,
         trait_parts=tuple(factor.parts[0] for factor in spec.traits),
         trait_size=prepared.problem.part_slices[len(spec.trait_parts) - 1].stop,
         saturated=prepared.is_saturated,
@@ -62,6 +63,7 @@ class _Fitter:
     careful: bool = field(metadata=STATIC)  # with restarts, verdicts and boundaries
     wald: bool = field(metadata=STATIC)
     rebased: bool = field(metadata=STATIC)
+    alike: bool = field(metadata=STATIC)  # whether all rows have the same predictors
     trait_parts: tuple[int, ...] = field(metadata=STATIC)
     trait_size: int = field(metadata=STATIC)
     saturated: bool = field(metadata=STATIC)
@@ -81,7 +83,11 @@ class _Fitter:
         if problem.rows.outcome is not None:
             singular |= jnp.equal(*_extent(problem))
 
-        objective, start = Objective.of(problem, setup), fitting.moment_start(problem, setup)
+        shared = problem
+        if self.alike:
+            first = tuple(matrix[..., :1] for matrix in problem.rows.matrices)
+            shared = replace(problem, rows=problem.rows._replace(matrices=first))
+        objective, start = Objective.of(shared, setup), fitting.moment_start(problem, setup)
         if self.careful:
             optimum = fitting.accelerated_em(objective, start, setup.reach)
             status, unsure = verdict.verdict(optimum, problem, continuous), False
@@ -107,14 +113,16 @@ class _Fitter:
             at_boundary = verdict.boundary_covariance(optimum, problem, setup)
             point, covariance = select(flat.any(), at_boundary, (point, covariance))
 
+        rows, n = problem.rows, problem.rows.weight.sum()
+        people = take_rows(problem, jnp.zeros(1, int), n[None]) if self.alike else problem
+
         def measure(estimand: Estimand) -> Measured:
-            fitted = inside = linearise(estimand, optimum.theta, problem)
+            fitted = inside = linearise(estimand, optimum.theta, people)
             if self.careful:
-                pulled = linearise(estimand, point, problem, least=verdict.JUST_INSIDE)
+                pulled = linearise(estimand, point, people, least=verdict.JUST_INSIDE)
                 inside = select(flat.any(), pulled, fitted)
             return Measured.of(fitted, inside, covariance, flat)
 
-        rows, n = problem.rows, problem.rows.weight.sum()
         means = (rows.matrices[part].mean(0) @ rows.weight / n for part in self.trait_parts)
         effective = n / jnp.stack([mean @ mean for mean in means]).max()
         by_itself = effective < n * (1 + 1e-6)

@@ -42,10 +42,16 @@ class Population:
         return self.problem(self.generating, self.distinct, self.shares)
 
 
-def read_covariates(covariates: Covariates, seed: int) -> pd.DataFrame | None:
+def read_covariates(
+    covariates: Covariates, specs: list[Specification], seed: int
+) -> pd.DataFrame | None:
+    if covariates is None:
+        return None
+    if not needed_columns(specs) and all(spec.family != "categorical" for spec in specs):
+        raise InputError("covariates= is given, but no formula or design reads a column of it.")
     if callable(covariates):
         covariates = covariates(np.random.default_rng(seed), POOL)
-    return None if covariates is None else columns.as_frame(covariates)
+    return columns.as_frame(covariates)
 
 
 def populate(
@@ -123,6 +129,11 @@ def _outcome_levels(
 
 
 def _check_compatible(generating: Specification, fitted: Specification) -> None:
+    if generating.random_terms or fitted.random_terms:
+        raise InputError(
+            "A study samples independent respondents, so it cannot take a model with random "
+            "effects. Remove '(1 | group)' from the formula."
+        )
     answers = [[c.values for c in spec.design.codings] for spec in (generating, fitted)]
     if answers[0] != answers[1]:
         raise InputError(

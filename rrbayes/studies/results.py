@@ -142,7 +142,7 @@ class Study:
         )
 
     def data(self, replicate: int, where: Mapping[str, Any] | None = None) -> pd.DataFrame:
-        """One replicate's data, drawn again. In a grid, `where` picks one scenario by its labels."""
+        """One replicate's data, drawn again. In a grid, `where` picks a scenario by its labels."""
         check_integer("replicate", replicate, least=0, most=len(self._draws[0].status) - 1)
         found = [s for s in self._scenarios if (where or {}).items() <= s.layout.labels.items()]
         if len(found) != 1:
@@ -170,12 +170,12 @@ class Study:
     def _shown(self) -> Summary:
         table, count = self.summary(), len(self._draws[0].status)
         labels = list(table.columns[: list(table.columns).index("quantity") + 1])
-        shown = ["truth", "bias", "sd", "bound", "rmse", "coverage", "width", "failed", "boundary"]
-        notes = ["summary() adds Monte Carlo errors and rejection rates."]
+        shown = ["truth", "mean", "sd", "bound", "rmse", "coverage", "width", "failed", "boundary"]
+        notes = ["summary() adds bias, rejection rates and Monte Carlo errors."]
         if lost := count - int(table["used"].to_numpy().min()):
             shown.append("used")
             notes.append(
-                f"Up to {lost:,} replicates of a row gave no finite estimate. Its bias, sd and "
+                f"Up to {lost:,} replicates of a row gave no finite estimate. Its mean, sd and "
                 "rmse describe only the rest."
             )
         tables = {"Results": table.set_index(labels)[shown].dropna(axis=1, how="all")}

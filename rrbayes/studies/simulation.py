@@ -1,37 +1,30 @@
 """`simulate`: a grid of models, truths and sample sizes, turned into scenarios and run."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from os import PathLike
 from typing import Any
 
-import numpy as np
-
 from rrbayes.errors import InputError, check_integer, check_level, check_option, listing
 from rrbayes.model import Model
 from rrbayes.precision import float64
-from rrbayes.studies.batches import lanes_for
 from rrbayes.studies.bayes import Bayes
-from rrbayes.studies.bound import unit_bounds
 from rrbayes.studies.custom import custom
 from rrbayes.studies.estimators import Context, Estimator, Method, moments
-from rrbayes.studies.grids import labelled, sizes, truth_grid
+from rrbayes.studies.grids import labelled, several, sizes, truth_grid
 from rrbayes.studies.maximum_likelihood import maximum_likelihood
 from rrbayes.studies.population import (
     Covariates,
-    Population,
-    needed_columns,
     populate,
     read_covariates,
 )
 from rrbayes.studies.quantities import Quantities
-from rrbayes.studies.results import Layout, Study
+from rrbayes.studies.results import Study
 from rrbayes.studies.runner import check_run, run_study
-from rrbayes.studies.samplers import cell_sampler, row_sampler
-from rrbayes.studies.surveys import Replicate, SurveyScenario
-from rrbayes.studies.truth import is_prior, read_truth
+from rrbayes.studies.setting import Setting
+from rrbayes.studies.surveys import SurveyScenario
+from rrbayes.studies.truth import is_prior
 from rrbayes.survey.report import model_facts
 
 Binder = Callable[[Context], Estimator]
@@ -108,23 +101,23 @@ def simulate(
     sources = {(): None} if generating is None else labelled("generating", generating, Model)
     truths, binders, ns = truth_grid(truth), _binders(estimators), sizes(n)
     specs = [each.spec for each in (*models.values(), *sources.values()) if each is not None]
-    table = read_covariates(covariates, seed)
-    if (
-        table is not None
-        and not needed_columns(specs)
-        and "categorical" not in [s.family for s in specs]
-    ):
-        raise InputError("covariates= is given, but no formula or design reads a column of it.")
-
-    scenarios = []
+    table, scenarios = read_covariates(covariates, specs, seed), []
     for (label, fitted), (origin, source) in itertools.product(models.items(), sources.items()):
         named = [name for _, values in truths for name in values]
         population = populate((source or fitted).spec, fitted.spec, table, named)
+        known = Quantities.of(population.fitted)
         for place, values in truths:
-            labels = dict([*label, *origin, *place.items()])
-            scenarios += _scenarios(
-                labels, fitted, population, values, ns, binders, quantities, level, seed, chunk
-            )
+            setting = Setting.of(population, values)
+            for size in ns:
+                context = Context(population.fitted, known, population.frame, size, level)
+                bound = {name: bind(context) for name, bind in binders.items()}
+                wanted = _choose(quantities, [*known.share_names, *values], bound)
+                labels = dict([*label, *origin, *place.items()], n=size)
+                scenarios.append(
+                    SurveyScenario(
+                        labels, fitted.spec, setting, context, bound, wanted, seed, chunk
+                    )
+                )
     facts = {}
     for prefix, group in [("", models), ("generating ", sources)]:
         for label, each in group.items():
@@ -138,80 +131,21 @@ def simulate(
     return run_study(scenarios, replicates, facts, checkpoint, progress)
 
 
-def _scenarios(
-    labels: dict[str, Any],
-    model: Model,
-    population: Population,
-    values: Mapping[str, Any],
-    ns: list[int],
-    binders: Mapping[str, Binder],
-    wanted: Sequence[str] | None,
-    level: float,
-    seed: int,
-    chunk: int | None,
-) -> Iterator[SurveyScenario]:
-    real, fitted = Quantities.of(population.generating), Quantities.of(population.fitted)
-    truth, thetas, found = read_truth(values, real, population.people)
-    cells = cell_sampler(population, thetas)
-    true = dict(zip(real.names, found[0], strict=True))
-    bounds = {}
-    if not truth.is_drawn:
-        bounds = dict(zip(real.names, unit_bounds(thetas[0], real, population, cells), strict=True))
-    for n in ns:
-        by_cell = cells is not None and cells.rows < n
-        sampler = replace(cells, n=np.float64(n)) if by_cell else row_sampler(population, n)
-        context = Context(population.fitted, fitted, population.frame, n, level)
-        estimators = {name: bind(context) for name, bind in binders.items()}
-        offered = {name: estimator.names for name, estimator in estimators.items()}
-        chosen = _choose(wanted, values, fitted, offered)
-        rows = [(name, q) for name, own in offered.items() for q in chosen if q in own]
-        tested = fitted.share_names + fitted.coefficient_names
-        layout = Layout(
-            {**labels, "n": n},
-            rows,
-            None if truth.is_drawn else np.array([true.get(q, np.nan) for _, q in rows]),
-            np.array([bounds.get(q, np.nan) for _, q in rows]) / np.sqrt(n),
-            np.array([0 if q in tested else np.nan for _, q in rows]),
-        )
-        problem = population.fitted.problem
-        width = max(len(problem.log_device) * len(fitted.coefficient_names), 4)
-        lanes = chunk or lanes_for(max(sampler.rows, 16) * width)
-        replicate = Replicate(
-            chosen,
-            tuple(tuple(own.index(q) for q in chosen if q in own) for own in offered.values()),
-            np.uint64(seed),
-            truth if truth.is_drawn else thetas[0],
-            sampler,
-            tuple(estimator.run for estimator in estimators.values()),
-        )
-        yield SurveyScenario(
-            layout, model.spec, population, replicate, list(estimators.values()), lanes
-        )
-
-
 def _choose(
-    wanted: Sequence[str] | None,
-    truth: Mapping[str, Any],
-    fitted: Quantities,
-    offered: Mapping[str, tuple[str, ...]],
+    wanted: Sequence[str] | None, usual: list[str], estimators: Mapping[str, Estimator]
 ) -> tuple[str, ...]:
-    available = list(dict.fromkeys(itertools.chain(*offered.values())))
+    available = list(dict.fromkeys(q for each in estimators.values() for q in each.names))
     if wanted is None:
-        whole = fitted.share_names + fitted.outcome_names
-        own = [name for names in offered.values() if names[: len(whole)] != whole for name in names]
-        wanted = [
-            q
-            for q in available
-            if q in (*fitted.share_names, *truth, *own) or q not in fitted.names
-        ]
-    wanted = [wanted] if isinstance(wanted, str) else list(wanted)
+        usual = [*usual, *(q for each in estimators.values() for q in each.always)]
+        wanted = [q for q in available if q in usual]
+    wanted = list(wanted) if several(wanted) else [str(wanted)]
     for name in wanted:
         check_option("quantities", name, available)
-    for name, own in offered.items():
-        if not set(own) & set(wanted):
+    for name, each in estimators.items():
+        if not set(each.names) & set(wanted):
             raise InputError(
                 f"The estimator {name!r} gives none of the quantities [{listing(wanted)}]. Leave "
-                f"it out, or add one of {listing(own)}."
+                f"it out, or add one of {listing(each.names)} to quantities=."
             )
     return tuple(dict.fromkeys(wanted))
 

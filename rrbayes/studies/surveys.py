@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,16 +13,15 @@ from jax import Array
 
 from rrbayes.core.verdict import Status
 from rrbayes.precision import float64
-from rrbayes.studies.batches import map_replicates
-from rrbayes.studies.estimators import Estimator, Result
-from rrbayes.studies.population import Population, recorded
+from rrbayes.studies.batches import lanes_for, map_replicates, workers
+from rrbayes.studies.estimators import Context, Estimator, Result
+from rrbayes.studies.population import recorded
 from rrbayes.studies.quantities import STATIC
 from rrbayes.studies.results import Draws, Layout
 from rrbayes.studies.samplers import CellSampler, RowSampler, Sample
+from rrbayes.studies.setting import Setting
 from rrbayes.studies.truth import Truth
 from rrbayes.survey.specification import Specification
-
-BATCHES_PER_BLOCK = 64
 
 
 @jax.tree_util.register_dataclass
@@ -73,22 +74,55 @@ def _sample(replicate: Replicate, number: Array) -> tuple[Array | None, ...]:
 
 @dataclass(frozen=True)
 class SurveyScenario:
-    layout: Layout
+    labels: dict[str, Any]
     spec: Specification
-    population: Population
-    replicate: Replicate
-    estimators: list[Estimator]
-    lanes: int
+    setting: Setting
+    context: Context
+    estimators: dict[str, Estimator]
+    wanted: tuple[str, ...]
+    seed: int
+    chunk: int | None
+
+    @cached_property
+    def layout(self) -> Layout:
+        setting, known = self.setting, self.context.quantities
+        each = self.estimators.items()
+        rows = [(name, q) for name, own in each for q in self.wanted if q in own.names]
+        nulls = dict.fromkeys(known.share_names + known.coefficient_names, 0)
+        truth, bound, null = (
+            np.array([named.get(q, np.nan) for _, q in rows], float)
+            for named in (setting.values, setting.bounds, nulls)
+        )
+        truth = None if setting.theta is None else truth
+        return Layout(self.labels, rows, truth, bound / np.sqrt(self.context.n), null)
+
+    @cached_property
+    def replicate(self) -> Replicate:
+        setting, each = self.setting, self.estimators.values()
+        return Replicate(
+            self.wanted,
+            tuple(tuple(own.names.index(q) for q in self.wanted if q in own.names) for own in each),
+            np.uint64(self.seed),
+            setting.truth if setting.theta is None else setting.theta,
+            setting.sampler(self.context.n),
+            tuple(own.run for own in each),
+        )
+
+    @property
+    def lanes(self) -> int:
+        prepared = self.context.prepared
+        width = max(len(prepared.problem.log_device) * len(prepared.setup.reach), 4)
+        return self.chunk or lanes_for(max(self.replicate.sampler.rows, 16) * width)
 
     @property
     def block(self) -> int:
-        return min(BATCHES_PER_BLOCK * self.lanes, max(self.lanes, 2**18)) * jax.device_count()
+        return self.lanes * workers() * jax.process_count() * (32 if self.lanes < 2**14 else 2)
 
     @float64
     def run(self, replicates: np.ndarray) -> Draws:
         packed = map_replicates(self.replicate, replicates, self.lanes)
         tables, statuses, start = [], [], 0
-        for estimator, picks in zip(self.estimators, self.replicate.picks, strict=True):
+        for estimator, picks in zip(self.estimators.values(), self.replicate.picks, strict=True):
             count = len(picks)
             own = packed[:, start : (start := start + 2 + 4 * count)]
             if estimator.rerun is not None and (unsure := own[:, 1] > 0).any():
@@ -99,7 +133,7 @@ class SurveyScenario:
             statuses += [own[:, 0]] * count
         truth = packed[:, start:]
         if self.layout.truth is None:
-            truth = truth[:, [self.replicate.wanted.index(name) for _, name in self.layout.rows]]
+            truth = truth[:, [self.wanted.index(name) for _, name in self.layout.rows]]
         return Draws(np.concatenate(tables, 1), np.stack(statuses, 1).astype(np.int8), truth)
 
     @float64
@@ -107,7 +141,7 @@ class SurveyScenario:
         found = _sample(replace(self.replicate, estimators=(), picks=()), np.uint32(replicate))
         source, answer, outcome, weight = jax.tree.map(np.array, found)
         who, spec = np.repeat(np.arange(len(weight)), weight.astype(int)), self.spec
-        frame = self.population.frame.iloc[source[who]].reset_index(drop=True)
+        frame = self.context.frame.iloc[source[who]].reset_index(drop=True)
         for (name, values), coding in zip(
             recorded(spec, answer[who]).items(), spec.design.codings, strict=True
         ):
@@ -115,7 +149,7 @@ class SurveyScenario:
             typed = {coding.position(m): own for own, m in meanings.items() if m is not None}
             frame[name] = values.map(lambda v, c=coding, t=typed: t.get(c.position(v), v))
         if spec.outcome is not None:
-            levels = pd.Index(self.population.fitted.outcome_levels)
+            levels = pd.Index(self.context.prepared.outcome_levels)
             frame[spec.outcome] = (
                 pd.Categorical.from_codes(outcome[who].astype(int), levels)
                 if spec.family == "categorical"

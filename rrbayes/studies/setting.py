@@ -1,4 +1,8 @@
-"""The Cramér-Rao bound of every quantity, from Fisher's information at the truth."""
+"""A population at one truth: every quantity's true value, and its Cramér-Rao bound."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,10 +14,45 @@ from rrbayes.core.information import expected_information
 from rrbayes.core.likelihood import Problem
 from rrbayes.studies.population import Population
 from rrbayes.studies.quantities import Quantities
-from rrbayes.studies.samplers import CellSampler, RowSampler, cell_chances, row_sampler
+from rrbayes.studies.samplers import (
+    CellSampler,
+    RowSampler,
+    cell_chances,
+    cell_sampler,
+    row_sampler,
+)
+from rrbayes.studies.truth import Truth, read_truth
 
 # Respondents drawn to integrate over an outcome whose values cannot be listed.
 DRAWS = 2**18
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Under a prior, `theta` is None and there are no `values` or `bounds`."""
+
+    population: Population
+    truth: Truth
+    theta: np.ndarray | None
+    cells: CellSampler | None
+    values: dict[str, float]
+    bounds: dict[str, float]  # for one respondent
+
+    @classmethod
+    def of(cls, population: Population, given: Mapping[str, Any]) -> "Setting":
+        quantities = Quantities.of(population.generating)
+        truth, thetas, found = read_truth(given, quantities, population.people)
+        cells = cell_sampler(population, thetas)
+        if truth.is_drawn:
+            return cls(population, truth, None, cells, {}, {})
+        both = found[0], _bounds(thetas[0], quantities, population, cells)
+        values, bounds = (dict(zip(quantities.names, own, strict=True)) for own in both)
+        return cls(population, truth, thetas[0], cells, values, bounds)
+
+    def sampler(self, n: int) -> CellSampler | RowSampler:
+        if self.cells is not None and self.cells.rows < n:
+            return replace(self.cells, n=np.float64(n))
+        return row_sampler(self.population, n)
 
 
 @jax.jit
@@ -30,7 +69,7 @@ def _ingredients(
     return information, linearise(quantities.natural(people), theta, people)
 
 
-def unit_bounds(
+def _bounds(
     theta: np.ndarray, quantities: Quantities, population: Population, cells: CellSampler | None
 ) -> np.ndarray:
     """The least standard deviation of an unbiased estimate from one respondent, or NaN."""
