@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterable
 from numbers import Integral, Real
+from typing import Any
 
 
 class RRBayesError(Exception):
@@ -44,7 +45,7 @@ def check_level(level: float) -> None:
         raise InputError(f"level={level!r} must lie between 0 and 1, such as 0.95.")
 
 
-def check_integer(name: str, value: object, least: int = 1, most: int | None = None) -> None:
+def check_integer(name: str, value: Any, least: int = 1, most: int | None = None) -> None:
     whole = isinstance(value, Integral) and not isinstance(value, bool)
     if not whole or int(value) < least or (most is not None and int(value) > most):
         limits = f"of at least {least}" if most is None else f"from {least} to {most}"

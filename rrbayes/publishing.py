@@ -22,7 +22,7 @@ class ModelTable:
 
     def to_latex(self) -> str:
         """A booktabs `tabular`."""
-        styled = self.frame.style.format(escape="latex").format_index(escape="latex")
+        styled: Any = self.frame.style.format(escape="latex").format_index(escape="latex")
         text = styled.format_index(escape="latex", axis=1).to_latex(hrules=True)
         return text.translate(str.maketrans(_LATEX))
 

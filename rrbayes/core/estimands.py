@@ -10,6 +10,7 @@ from jax import Array
 from rrbayes.core.factors import Amount, Predictors
 from rrbayes.core.information import differentiate
 from rrbayes.core.likelihood import (
+    Leaf,
     Problem,
     linear_predictors,
     log_prior_state,
@@ -28,12 +29,12 @@ class Estimand(NamedTuple):
 class Linearised(NamedTuple):
     """Estimands for each group of rows, on the leading axis."""
 
-    value: Array
-    gradient: Array  # by the parameters, on the last axis
-    covariate_variance: Array  # what the sampling of covariates adds
-    size: Array  # respondents in the group
+    value: Leaf
+    gradient: Leaf  # by the parameters, on the last axis
+    covariate_variance: Leaf  # what the sampling of covariates adds
+    size: Leaf  # respondents in the group
 
-    def variance(self, covariance: Array) -> Array:
+    def variance(self, covariance: Leaf) -> Leaf:
         return (self.gradient @ covariance * self.gradient).sum(-1) + self.covariate_variance
 
 

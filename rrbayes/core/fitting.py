@@ -8,7 +8,7 @@ from jax import Array
 
 from rrbayes.core.clusters import clustered_louis
 from rrbayes.core.information import louis
-from rrbayes.core.likelihood import Problem, at_answer
+from rrbayes.core.likelihood import Leaf, Problem, at_answer
 from rrbayes.core.solver import (
     MAX_STEPS,
     Expansion,
@@ -28,17 +28,17 @@ RESTARTS = 8
 class Setup(NamedTuple):
     """What a fit needs beside the problem. None of it depends on the answers."""
 
-    unbiased: Array  # weights that estimate each state without bias, [states, settings, answers]
-    projectors: tuple[Array, ...]  # for each part, [variants, terms]: constants to coefficients
-    reach: Array  # see `maximise`
-    precision: Array | None = None  # of a normal prior centred on `neutral_start`
+    unbiased: Leaf  # weights that estimate each state without bias, [states, settings, answers]
+    projectors: tuple[Leaf, ...]  # for each part, [variants, terms]: constants to coefficients
+    reach: Leaf  # see `maximise`
+    precision: Leaf | None = None  # of a normal prior centred on `neutral_start`
 
 
 class Restriction(NamedTuple):
     """Keeps the parameters on the plane `free @ theta + fixed`; `free` is a projection."""
 
-    free: Array
-    fixed: Array
+    free: Leaf
+    fixed: Leaf
 
 
 def moment_start(problem: Problem, setup: Setup) -> Array:

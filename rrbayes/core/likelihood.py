@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,8 @@ from rrbayes.core.factors import (
 )
 
 T = TypeVar("T")
+# A field of a container: a NumPy array on the host, or a JAX array in a kernel.
+Leaf = Any
 
 # Stands for log 0, so that a zero weight times it is 0 and not NaN.
 IMPOSSIBLE = -1e30
@@ -46,14 +48,14 @@ class Structure:
 class Rows(NamedTuple):
     """Respondents, or cells of identical ones, on the last axis."""
 
-    matrices: tuple[Array, ...]  # for each part, [variants, terms, rows]
-    setting: Array  # which of the device's matrices applies
-    answer: Array
-    outcome: Array | None
-    weight: Array
-    group: Array | None = None  # for estimands by group
-    cluster: Array | None = None
-    effect: Array | None = None  # the cluster's standardised random intercept, where it is given
+    matrices: tuple[Leaf, ...]  # for each part, [variants, terms, rows]
+    setting: Leaf  # which of the device's matrices applies
+    answer: Leaf
+    outcome: Leaf | None
+    weight: Leaf
+    group: Leaf | None = None  # for estimands by group
+    cluster: Leaf | None = None
+    effect: Leaf | None = None  # the cluster's standardised random intercept, where it is given
 
 
 @jax.tree_util.register_dataclass
@@ -62,10 +64,10 @@ class Problem:
     """A model with its data. Rows from `used` on are padding of zero weight."""
 
     structure: Structure = field(metadata={"static": True})
-    log_device: Array  # log P(answer | state), [states, settings, answers]
+    log_device: Leaf  # log P(answer | state), [states, settings, answers]
     rows: Rows
-    used: Array
-    cluster_sizes: Array | None = None
+    used: Leaf
+    cluster_sizes: Leaf | None = None
 
     @property
     def part_slices(self) -> list[slice]:
@@ -75,7 +77,7 @@ class Problem:
             slices.append(slice(start, start := start + columns * matrix.shape[-2]))
         return slices
 
-    def with_rows(self, **changes: Array) -> "Problem":
+    def with_rows(self, **changes: Leaf) -> "Problem":
         return replace(self, rows=self.rows._replace(**changes))
 
 

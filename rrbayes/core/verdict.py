@@ -64,7 +64,7 @@ def boundary_covariance(optimum: Optimum, problem: Problem, setup: Setup) -> tup
     for part in hidden:
         of_outcome[problem.part_slices[part]] = 0
     # An empty state's outcome parameters drift, and must not lend information on its share.
-    drift = optimum.along_flat(of_outcome * (optimum.theta - neutral_start(problem, setup)))
+    drift = optimum.along_flat((optimum.theta - neutral_start(problem, setup)) * of_outcome)
     theta = optimum.theta - _saturated_parts(optimum.theta, problem)[hidden].any() * drift
     information = expected_information(theta, problem, JUST_INSIDE)
     if (random := problem.structure.random) is not None:

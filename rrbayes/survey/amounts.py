@@ -10,7 +10,7 @@ import pandas as pd
 from rrbayes.errors import FitError, InputError
 from rrbayes.noise.affine import Affine
 from rrbayes.survey import columns, formulas
-from rrbayes.survey.design import resolve
+from rrbayes.survey.design import Values, resolve
 from rrbayes.survey.matrices import Basis, Encoding
 from rrbayes.survey.sampling import Sample, Survey, read_weights
 from rrbayes.survey.scrambles import Scramble
@@ -51,7 +51,7 @@ def unscramble(
         for name in terms.variables
     }
     p = design.p_truth
-    read = {p: columns.numbers(columns.column(frame, p))} if isinstance(p, str) else {}
+    read: Values = {p: columns.numbers(columns.column(frame, p))} if isinstance(p, str) else {}
     p_truth, weights = resolve("p_truth", p, read, len(frame)), read_weights(frame, counts, survey)
     blank = np.any([columns.is_blank(own) for own in (reports, p_truth, *variables.values())], 0)
     kept = np.flatnonzero(~blank & (weights > 0))
@@ -199,7 +199,7 @@ class Amounts(Summarised):
         }
         facts |= {} if self._sample is None else self._sample.facts()
         tables = {"True amounts": self.moments(level=level)}
-        negative = (tables["True amounts"]["estimate"].filter(["variance"]) < 0).any()
+        negative = (tables["True amounts"].filter(["variance"], axis=0).to_numpy()[:, 0] < 0).any()
         if self._basis.encoding.terms.variables:
             tables["Linear regression"] = self.coefficient_table(level=level)
         notes = ["The variance's estimate is negative: the noise swamps it."] * int(negative)

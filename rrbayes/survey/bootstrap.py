@@ -42,9 +42,7 @@ class Bootstrap(Summarised):
     def coefficient_table(self, *, level: float = 0.95) -> pd.DataFrame:
         """A refit that runs away or ends on a boundary counts as a very large value."""
         table = self._table(self.fit.coefficients, level)
-        return (
-            table if (self.replicates["status"] == "converged").all() else table.assign(se=np.inf)
-        )
+        return table if set(self.replicates["status"]) == {"converged"} else table.assign(se=np.inf)
 
     @property
     def coefficients(self) -> pd.DataFrame:

@@ -211,7 +211,7 @@ class Design(ABC):
             {k: pd.Index(c.values)[codes[k]] for k, c in enumerate(self.codings)}, index=truth.index
         )
         answers = answers.mask(np.tile(blank[:, None], len(codes)))
-        result = answers if len(codes) > 1 else answers[0].rename(truth.name)
+        result = answers if len(codes) > 1 else pd.Series(answers[0], name=truth.name)
         return result if isinstance(states, pd.Series) else result.to_numpy(copy=True)
 
     def _read_states(self, truth: pd.Series) -> np.ndarray:

@@ -132,7 +132,7 @@ def _effect(delta: DeltaMethod, comparison: Comparison, kind: Kind) -> np.ndarra
             inside.gradient,
         )
         influence += slope[:, None] * (inside.value / step - at).T
-    return np.array([value, delta.variance(gradient, influence * weights)])  # pyright: ignore
+    return np.array([value, delta.variance(gradient, influence * weights)])
 
 
 def _checked(prepared: Prepared, names: Sequence[str]) -> Sequence[str]:

@@ -62,7 +62,7 @@ def maximum(
 ) -> Solution:
     """Accelerated EM, from the moment estimates unless given a `start`."""
     size = len(setup.reach)
-    plane = plane or Restriction(np.eye(size), np.zeros(size))  # pyright: ignore[reportArgumentType]
+    plane = plane or Restriction(np.eye(size), np.zeros(size))
     start = np.full(size, np.nan) if start is None else start
     found = _accelerated(prepared.on_device, setup, plane, start, max_steps or MAX_STEPS, restarts)
     optimum, loglik = jax.tree.map(np.array, found)
@@ -81,7 +81,7 @@ def holding(rows: np.ndarray, values: np.ndarray) -> Restriction:
     lengths = np.linalg.norm(rows, axis=1)
     inverse = np.linalg.pinv(rows / lengths[:, None])
     free = np.eye(rows.shape[1]) - inverse @ (rows / lengths[:, None])
-    return Restriction(free, inverse @ (values / lengths))  # pyright: ignore[reportArgumentType]
+    return Restriction(free, inverse @ (values / lengths))
 
 
 @float64

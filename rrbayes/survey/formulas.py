@@ -57,7 +57,7 @@ def split(formula: str, argument: str) -> tuple[list[str], Terms]:
 def right_side(text: str) -> Terms:
     text = text.strip().removeprefix("~").strip()
     try:
-        formula = Formula(_as_python(text))
+        formula = Formula.from_spec(_as_python(text))
     except (FormulaicError, SyntaxError) as error:
         reason = str(error).splitlines()[0]
         raise InputError(f"The formula '~ {text}' cannot be read: {reason}") from None

@@ -68,7 +68,9 @@ def wald_tests(fit: "Fit") -> pd.DataFrame:
         statistic.append(
             estimate[own] @ np.linalg.solve(block, estimate[own]) if usable else np.nan
         )
-    table = _table(pd.MultiIndex.from_tuples(tested, names=["part", "term"]), statistic, list(df))
+    table = _table(
+        pd.MultiIndex.from_tuples(tested, names=["part", "term"]), statistic, df.tolist()
+    )
     if np.isfinite(design_df):
         # The covariance is itself estimated from few clusters (Korn and Graubard's adjusted F).
         left = design_df - df + 1

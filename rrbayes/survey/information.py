@@ -61,11 +61,9 @@ def decompose(
     fractions = 1 - np.divide(if_seen, as_is, out=np.full(len(theta), np.nan), where=finite)
     kept = np.linalg.eigvals(np.linalg.solve(*inner)).real
     back, labels = np.linalg.inv(prepared.to_coefficients), prepared.labels
+    matrices = {"complete": complete, "missing": complete - observed, "observed": observed}
     return Information(
-        *(
-            pd.DataFrame(back.T @ m @ back, labels, labels)
-            for m in (complete, complete - observed, observed)
-        ),
-        pd.Series(fractions, labels, name="fraction_missing"),
-        float(1 - kept.min()) if len(kept) else np.nan,
+        **{name: pd.DataFrame(back.T @ m @ back, labels, labels) for name, m in matrices.items()},
+        fraction_missing=pd.Series(fractions, labels, name="fraction_missing"),
+        largest_fraction=float(1 - kept.min()) if len(kept) else np.nan,
     )

@@ -5,10 +5,11 @@ import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from formulaic import ModelSpec, SimpleFormula
+from formulaic import ModelSpec
 from formulaic.errors import DataMismatchWarning, FormulaicError
 
 from rrbayes.errors import FitError, InputError, listing
@@ -109,10 +110,10 @@ class Encoding:
         built = {
             term: {name: bare[name]} for term, name in self.terms.alone.items() if name in bare
         }
-        rest = [term for term in self.terms.terms if term not in built]
-        spec = self.spec
+        rest: Any = [term for term in self.terms.terms if term not in built]
+        spec: Any = self.spec
         if any(term.degree for term in rest):
-            spec = spec or ModelSpec(SimpleFormula(rest), output="numpy", na_action="ignore")
+            spec = spec or ModelSpec.from_spec(rest, output="numpy", na_action="ignore")
             needed = {name for term in rest for name in term_variables(term)}
             values, spec = self._evaluate(spec, {n: read.get(n) for n in needed}, rows)
             for term, indices in spec.term_indices.items():
@@ -153,7 +154,7 @@ class Encoding:
             raise InputError(f"The formula '~ {self.terms.text}' fails: {error}") from None
         spec = matrix.model_spec  # pyright: ignore[reportAssignmentType]
         if not (finite := np.isfinite(values)).all():
-            row, j = np.argwhere(~finite)[0]
+            row, j = map(int, np.argwhere(~finite)[0])
             at = ", ".join(f"{name} = {listing([frame[name][row]])}" for name in sorted(frame))
             raise InputError(
                 f"The term {spec.column_names[j]!r} is {values[row, j]} where {at}. Change the "

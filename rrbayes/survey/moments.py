@@ -204,7 +204,7 @@ class Moments(Summarised):
         notes, estimates = contradictions(self._respondents, self.design), self.prevalence()
         if self.variable is not None:
             estimates = pd.concat([estimates, self.by_state()])
-        for name, value in estimates["estimate"].items():
+        for name, value in zip(estimates.index, estimates.to_numpy()[:, 0], strict=True):
             kind = str(name).split("[")[0]
             low, high = (0, np.inf) if kind == "variance" else (0, 1)
             if kind == "mean":
@@ -213,7 +213,7 @@ class Moments(Summarised):
                 notes.append(
                     f"{name} = {value:.4g} lies outside its possible range, {low:g} to {high:g}."
                 )
-        if blank := list(estimates.index[estimates["estimate"].isna()]):
+        if blank := list(estimates.query("estimate.isna()").index):
             notes.append(f"{listing(blank)}: not identified, as the state's share is not above 0.")
         return notes
 

@@ -118,7 +118,7 @@ def population(
             series = columns.column(frame, counts)
             if (bad := ~((weight := columns.numbers(series)) >= 0)).any() or not weight.any():
                 columns.refuse_cell(series, bad, "but counts must be 0 or more, and not all 0.")
-            problem = problem.with_rows(weight=padded(weight, len(problem.rows.weight)))  # pyright: ignore
+            problem = problem.with_rows(weight=padded(weight, len(problem.rows.weight)))
         keys = [columns.column(frame, name) for name in names]
         if not keys:
             return Population(problem, None, False)
@@ -130,7 +130,7 @@ def population(
             "predict() for single rows."
         )
     group = padded(grouped.ngroup().to_numpy(np.int32), len(problem.rows.weight))
-    return Population(problem.with_rows(group=group), grouped.size().index, data is None)  # pyright: ignore
+    return Population(problem.with_rows(group=group), grouped.size().index, data is None)
 
 
 def outcome_layout(prepared: Prepared) -> tuple[list[str], np.ndarray]:

@@ -28,7 +28,7 @@ from rrbayes.survey.prepare import Prepared
 class Request(NamedTuple):
     """The rows to predict for, and what to predict. The link scale has no `members` or `given`."""
 
-    index: pd.Index
+    labels: pd.Index
     usable: np.ndarray
     problem: Problem
     names: list[str]
@@ -37,9 +37,9 @@ class Request(NamedTuple):
 
     def table(self, estimates: Any) -> pd.DataFrame:
         """From the four columns of the usable rows, [4, rows, quantities]."""
-        every = np.full((4, len(self.index), len(self.names)), np.nan)
+        every = np.full((4, len(self.labels), len(self.names)), np.nan)
         every[:, self.usable] = estimates
-        index = self.index
+        index = self.labels
         if len(self.names) > 1:
             index = Population(self.problem, index, False).index(self.names)
         return as_table(index, Estimates(*every))
@@ -58,13 +58,13 @@ def request(prepared: Prepared, data: Any, scale: str) -> Request:
         events = spec.prevalences()
         marks = events.members[..., None], events.given[..., None]
         return Request(frame.index, usable, problem, events.names, *marks)
-    table = spec.design.tabulate(frame[usable])
+    table = spec.design.tabulate(frame.loc[usable])
     first = int(spec.design.answer_count == 2)
     names = spec.design.answer_labels[first:]
     members = np.moveaxis(table.chances, -1, 0)[first:].reshape(
         len(names), len(spec.trait.codes), -1
     )
-    problem = problem.with_rows(setting=np.resize(table.setting, len(problem.rows.setting)))  # pyright: ignore
+    problem = problem.with_rows(setting=np.resize(table.setting, len(problem.rows.setting)))
     return Request(frame.index, usable, problem, names, members, np.ones_like(members))
 
 

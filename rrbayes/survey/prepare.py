@@ -159,7 +159,8 @@ class Prepared:
     @property
     def clusters(self) -> pd.Categorical:
         """Each respondent's group of the random intercept."""
-        return _clusters(self.respondents.variables[self.spec.group])  # pyright: ignore
+        assert self.spec.group is not None
+        return _clusters(self.respondents.variables[self.spec.group])
 
 
 def prepare(
@@ -205,8 +206,12 @@ def prepare_respondents(spec: Specification, respondents: Respondents) -> Prepar
     bases, matrices = [], []
     for part in parts:
         unit = 1.0
-        if part.names == ("outcome",) and getattr(spec.family, "support", None) == "real":
-            unit = float(np.sqrt(np.cov(outcome, aweights=weight, ddof=0)))  # pyright: ignore
+        if (
+            outcome is not None
+            and part.names == ("outcome",)
+            and getattr(spec.family, "support", None) == "real"
+        ):
+            unit = float(np.sqrt(np.cov(outcome, aweights=weight, ddof=0)))
         encoding, built = Encoding.learn(part.terms, part.variants, variables, rows)
         basis, matrix = Basis.learn(encoding, built, weight, capacity, unit)
         bases.append(basis)
@@ -237,7 +242,7 @@ def prepare_respondents(spec: Specification, respondents: Respondents) -> Prepar
                 "one answer. Remove it from the formula."
             )
         problem = replace(
-            problem.with_rows(cluster=padded(cluster, capacity)),  # pyright: ignore
+            problem.with_rows(cluster=padded(cluster, capacity)),
             cluster_sizes=padded(sizes, capacity_for(len(sizes))),
         )
     setup = Setup(
@@ -282,7 +287,7 @@ def _read_outcome(series: pd.Series, family: Any) -> Column:
 
 def _outcome_codes(
     spec: Specification, respondents: Respondents
-) -> tuple[np.ndarray | None, list[Hashable]]:
+) -> tuple[np.ndarray | None, list[Any]]:
     if spec.outcome is None:
         return None, []
     values, levels = respondents.variables[spec.outcome], []

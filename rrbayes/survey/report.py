@@ -70,7 +70,7 @@ def notes(fit: "Fit") -> list[str]:
         )
         if prepared.spec.outcome is not None:
             table = fit.by_state()
-            if blank := list(table.index[table["estimate"].isna()]):
+            if blank := list(table.query("estimate.isna()").index):
                 found.append(f"{listing(blank)}: not identified, as that state is empty.")
     if prepared.spec.noncompliance:
         found.append(
@@ -149,7 +149,7 @@ def trace(fit: "Fit") -> pd.DataFrame:
         raise InputError('Only plain EM keeps its iterates. Fit with method="em".')
     names, places, marks = natural_names(prepared)
     natural = np.array(_along(path, prepared.on_device, marks))[:, places]
-    table = np.column_stack([fit.solution.values, natural, path @ prepared.to_coefficients.T])  # pyright: ignore
+    table = np.column_stack([fit.solution.values, natural, path @ prepared.to_coefficients.T])
     names = [
         "log_posterior" if fit.penalised else "loglik",
         *names,

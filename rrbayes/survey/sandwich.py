@@ -41,7 +41,7 @@ class Sandwich:
             shrunk = padded(sample.design.row_fraction * weights**2, len(problem.rows.weight))
             device = np.array(
                 _device(theta, problem.with_rows(weight=shrunk), prepared.spec.corners, least)
-            )  # pyright: ignore
+            )
         return cls(sample, bread, scores[:, rows] * weights, device)
 
     @cached_property

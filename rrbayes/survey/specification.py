@@ -75,7 +75,7 @@ class Specification:
         independent: bool = False,
     ) -> None:
         self.design = Joint(design) if isinstance(design, list | tuple) else check_design(design)
-        self.formulas = list(formula) if isinstance(formula, list | tuple) else [formula]
+        self.formulas: list[Any] = list(formula) if isinstance(formula, list | tuple) else [formula]
         fixed = [formulas.without_groups(text) for text in self.formulas]
         sides = [formulas.split(text, "formula") for text, _ in fixed]
         self.random_terms = [bar for _, bars in fixed for bar in bars]
@@ -188,7 +188,7 @@ class Specification:
             return
         if not isinstance(family, Family):
             check_option("family", family, [*FAMILIES, *CATEGORY_FAMILIES])
-        self.family = FAMILIES.get(family, family)
+        self.family = family if isinstance(family, Family) else FAMILIES.get(family, family)
         names, terms = formulas.split(outcome, "outcome")
         if len(names) > 1 or names[0] in self.responses:
             raise InputError(
