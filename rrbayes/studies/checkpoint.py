@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from io import BytesIO
 from os import PathLike
 from pathlib import Path
+from zipfile import BadZipFile
 
 import jax
 import numpy as np
@@ -41,8 +42,14 @@ class Checkpoint:
         """The stored blocks of one scenario in order, once `run` is seen to reproduce them."""
         start = 0
         while (path := self._path(scenario, start)).exists():
-            with np.load(path) as archive:
-                block = Draws(*(archive[name] for name in Draws._fields))
+            try:
+                with np.load(BytesIO(path.read_bytes())) as archive:
+                    block = Draws(*(archive[name] for name in Draws._fields))
+            except (BadZipFile, EOFError, KeyError, ValueError):
+                raise InputError(
+                    f"The checkpoint file {str(path)!r} is damaged. Delete it, and its replicates "
+                    "will be run again."
+                ) from None
             if start == 0:
                 again = run(np.arange(min(RECHECKED, len(block.status))))
                 pairs = zip(again, block, strict=True)

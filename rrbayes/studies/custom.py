@@ -1,5 +1,6 @@
 """A user's JAX function as an estimator. It sees one entry per respondent, however we drew them."""
 
+from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -39,7 +40,8 @@ def custom(function: Function, context: Context) -> Estimator:
     dtypes = {name: values.dtype for name, values in (answers | covariates).items()}
     blank = {name: jax.ShapeDtypeStruct((context.n,), dtypes.get(name, float)) for name in every}
     try:
-        names = tuple(jax.eval_shape(lambda data: _checked(function, data), blank))
+        # JAX would sort a plain dict's names.
+        names = tuple(jax.eval_shape(lambda data: OrderedDict(_checked(function, data)), blank))
     except (KeyError, jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
         raise InputError(
             f"The estimator {getattr(function, '__name__', function)!r} cannot be compiled "

@@ -2,7 +2,7 @@
 
 import bisect
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -57,7 +57,7 @@ class Power(Summarised):
 
 
 @dataclass(frozen=True, repr=False)
-class Plan(ABC, Summarised):
+class Plan(Summarised):
     """A planned test, made by `planning.prevalence`, `difference` or `coefficient`."""
 
     alpha: float

@@ -177,6 +177,6 @@ def _binders(estimators: Any) -> dict[str, Binder]:
 
 def _shown(value: Any) -> str:
     if not is_prior(value):
-        return f"{value:g}"
+        return f"{value:.12g}"
     given = (f"{name}={getattr(value, name)}" for name in value.arg_constraints)
     return f"{type(value).__name__}({', '.join(given)})"
