@@ -1,6 +1,7 @@
 """A heavy-tailed stand-in for a posterior, with one component for each mode."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +14,9 @@ MOST_MODES = 6
 WIDE_SHARE, WIDE = 0.15, 3.0
 
 
-class Mixture(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Mixture:
     """Components on the leading axis, padded to `MOST_MODES` so that nothing recompiles.
 
     Matrices are [components, size, size], or their diagonals [components, size] where a dense

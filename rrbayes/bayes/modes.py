@@ -18,6 +18,8 @@ from rrbayes.errors import FitError
 
 # A mode with less than e^-15 of the largest one's mass is left out.
 _NEGLIGIBLE = 15.0
+# The cost of an impossible point. A line search backs away from it, but would stop at infinity.
+_HUGE = 1e30
 
 Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
@@ -42,17 +44,19 @@ def find_modes(log_density: Partial, starts: Iterable[np.ndarray]) -> Mixture:
 
     def cost(point: np.ndarray) -> tuple[float, np.ndarray]:
         found = -np.array(_value_and_gradient(log_density, point))
-        return (found[0], found[1:]) if np.isfinite(found).all() else (np.inf, 0 * point)
+        return (found[0], found[1:]) if np.isfinite(found).all() else (_HUGE, 0 * point)
 
     modes: list[_Mode] = []
-    ends = [_climb(cost, start) for start in starts]
-    for value, point in sorted(ends, key=lambda end: end[0]):
-        hopeless = modes and -value < modes[0].log_mass - 100 - 10 * len(point)
-        if not np.isfinite(value) or hopeless or any(mode.holds(point) for mode in modes):
-            continue
-        found = _polish(cost, point)
-        if not any(mode.holds(found.centre) for mode in modes):
-            modes.append(found)
+
+    def is_known(point: np.ndarray) -> bool:
+        return any(mode.holds(point) for mode in modes)
+
+    for start in starts:
+        value, point = _climb(cost, start, is_known)
+        floor = max((mode.log_mass - 100 - 10 * len(point) for mode in modes), default=-_HUGE)
+        if -value > floor and not is_known(point):
+            found = _polish(cost, point)
+            modes += [] if is_known(found.centre) else [found]
     if not modes:
         raise FitError("The posterior density is 0 at every starting point. Check the priors.")
     modes.sort(key=lambda mode: -mode.log_mass)
@@ -62,15 +66,17 @@ def find_modes(log_density: Partial, starts: Iterable[np.ndarray]) -> Mixture:
     return Mixture.of(weights, [m.centre for m in modes], [m.root @ m.root.T for m in modes])
 
 
-def _climb(cost: Objective, start: np.ndarray) -> tuple[float, np.ndarray]:
-    def bounded(point: np.ndarray) -> tuple[float, np.ndarray]:
-        # The line search gives up at an infinite value, but backs away from a large one.
-        value, gradient = cost(point)
-        return min(value, 1e30), gradient
+def _climb(
+    cost: Objective, start: np.ndarray, is_known: Callable[[np.ndarray], bool]
+) -> tuple[float, np.ndarray]:
+    def stop_if_known(point: np.ndarray) -> None:
+        if is_known(point):
+            raise StopIteration
 
-    options = {"maxcor": 30, "ftol": 1e-13, "maxiter": 500}
-    found = optimize.minimize(bounded, start, jac=True, method="L-BFGS-B", options=options)
-    return (found.fun if found.fun < 1e30 else np.inf), found.x
+    # Not L-BFGS-B: its BLAS threads make it a hundred times slower on a busy machine.
+    with np.errstate(all="ignore"):
+        found = optimize.minimize(cost, start, jac=True, method="BFGS", callback=stop_if_known)
+    return found.fun, found.x
 
 
 def _polish(cost: Objective, point: np.ndarray) -> _Mode:

@@ -38,7 +38,7 @@ class _Noise(NamedTuple):
     proposal: np.ndarray
     threshold: np.ndarray
     momentum: np.ndarray
-    key: np.ndarray
+    key: Any
 
 
 class Trace(NamedTuple):

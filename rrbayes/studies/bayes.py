@@ -90,8 +90,8 @@ class _Sampler:
         density = partial(log_posterior, problem, prior, 1.0)
 
         def expand(point: Array, _: Any) -> Expansion:
-            both, slope = jax.linearize(jax.value_and_grad(density), point)
-            return Expansion(*both, -jax.vmap(slope)(jnp.eye(len(point)))[1])
+            (value, gradient), slope = jax.linearize(jax.value_and_grad(density), point)
+            return Expansion(value, gradient, -jax.vmap(slope)(jnp.eye(len(point)))[1])
 
         turn_key, weight_key = jax.random.split(sample.key)
         normals = jax.random.normal(weight_key, (self.standard[..., 0].size + len(weight),))

@@ -66,7 +66,7 @@ def _by_information(fits: dict[Hashable, Fit]) -> pd.DataFrame:
     table = pd.DataFrame(rows, pd.Index(fits), pd.Index(["loglik", "parameters", "aic", "bic"]))
     for name in ("aic", "bic"):
         table[f"{name}_difference"] = table[name] - table[name].min()
-    support = np.exp(-table["aic_difference"] / 2)
+    support = np.exp(-table["aic_difference"].to_numpy() / 2)
     return table.assign(aic_weight=support / support.sum()).sort_values("aic", kind="stable")
 
 
@@ -95,7 +95,7 @@ def _by_loo(posteriors: "dict[Hashable, Posterior]") -> pd.DataFrame:
         "unreliable": (k > MOST_PARETO_K) @ count,
     }
     table = pd.DataFrame(found, pd.Index(posteriors))
-    if doubtful := list(table.index[table["unreliable"] > 0]):
+    if doubtful := [name for name, bad in table["unreliable"].items() if bad]:
         warnings.warn(
             f"In {listing(doubtful)} some respondents sway the posterior too much for PSIS (Pareto "
             f"k above {MOST_PARETO_K}), so its elpd is too optimistic. See its loo().",

@@ -46,7 +46,7 @@ class Priors:
         for each in self.prior.neutral:
             size, weight = len(each.places), each.concentration
             law = "Beta(1/3, 1/3)" if size == 1 else f"Dirichlet({weight:g}, ...)"
-            part = prepared.labels[each.places[0]][0].split("[")[0]
+            part = labels[each.places[0]].removesuffix(": Intercept").split("[")[0]
             rows[f"{part}: Intercept"] = f"{law} on the shares at average covariates"
         # A coefficient is its standardised value times this, less any centring.
         units = np.diag(prepared.to_coefficients @ np.asarray(self.prior.to_theta))
@@ -137,9 +137,9 @@ def _slots(prepared: Prepared, to_theta: np.ndarray, given: Mapping[str, Any]) -
     """Every name, in an order in which each quantity depends only on those before it."""
     names, unit = coefficient_names(prepared), np.eye(len(to_theta))
     readout = prepared.to_coefficients @ to_theta
-    slopes = [j for j, (_, term) in enumerate(prepared.labels) if term != "Intercept"]
-    for part in dict.fromkeys(prepared.labels[j][0] for j in slopes):
-        rest = [j for j in slopes if prepared.labels[j][0] == part and names[j] not in given]
+    slopes = {j: part for j, (part, term) in enumerate(prepared.labels) if term != "Intercept"}
+    for part in dict.fromkeys(slopes.values()):
+        rest = [j for j in slopes if slopes[j] == part and names[j] not in given]
         if rest and f"{part}: {_SLOPES}" not in names:
             yield _Slot([f"{part}: {_SLOPES}"], rest, Plain(), unit[rest])
     for j in [*slopes, *(j for j in range(len(names)) if j not in slopes)]:

@@ -62,7 +62,8 @@ def _over_population(
     elif people.own:
         rng = np.random.default_rng([seed, 1])
         noise = lambda count: rng.standard_gamma(weight, (count, len(weight)))  # noqa: E731
-    found = map_draws(Partial(kernel, problem, groups), theta, len(problem.rows.weight), noise)
+    bound = Partial(kernel.func, *kernel.args, problem, groups)
+    found = map_draws(bound, theta, len(problem.rows.weight), noise)
     return found.reshape(len(theta), -1)
 
 
