@@ -8,9 +8,11 @@ from rrbayes.errors import DesignWarning, FitError, InputError, RRBayesError
 if TYPE_CHECKING:
     from rrbayes import masking, noise
     from rrbayes.core.families import Family
+    from rrbayes.files import read_table
     from rrbayes.masking import disclosure_risk, mask, unmask
     from rrbayes.model import Model
     from rrbayes.publishing import model_table
+    from rrbayes.saving import load, save
     from rrbayes.studies import planning
     from rrbayes.studies.bayes import Bayes
     from rrbayes.studies.masking import simulate_masking
@@ -36,12 +38,15 @@ __all__ = [
     "correlation",
     "designs",
     "disclosure_risk",
+    "load",
     "mask",
     "masking",
     "model_table",
     "moments",
     "noise",
     "planning",
+    "read_table",
+    "save",
     "scrambles",
     "simulate",
     "simulate_masking",
@@ -72,6 +77,9 @@ _MEMBERS = {
     "simulate": "studies.simulation",
     "unknown": "survey.design",
     "disclosure_risk": "masking",
+    "load": "saving",
+    "read_table": "files",
+    "save": "saving",
     "mask": "masking",
     "unmask": "masking",
 }

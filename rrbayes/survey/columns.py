@@ -1,30 +1,17 @@
 """Reading and checking the columns of a user's table."""
 
-from collections.abc import Mapping
 from difflib import get_close_matches
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
 
 from rrbayes.errors import InputError, listing
+from rrbayes.frames import as_frame as as_frame
+from rrbayes.frames import one_spelling
 
 Column = np.ndarray | pd.Categorical
-
-
-def as_frame(data: Any) -> pd.DataFrame:
-    """The user's table, safe from their later edits (pandas copies on write)."""
-    if isinstance(data, pd.DataFrame):
-        return data.copy(deep=False)
-    if not isinstance(data, Mapping):
-        raise InputError(
-            f"The data must be a pandas DataFrame or a dict of columns, not {type(data).__name__}."
-        )
-    try:
-        return pd.DataFrame(dict(data))
-    except ValueError as error:
-        raise InputError(f"The columns do not form a table: {error}.") from None
 
 
 def column(frame: pd.DataFrame, name: str) -> pd.Series:
@@ -63,12 +50,14 @@ def numbers(series: pd.Series) -> np.ndarray:
 
 
 def categories(series: pd.Series) -> pd.Categorical:
-    """The column's levels, sorted unless declared, without the spaces around them."""
+    """The column's levels, sorted unless declared, whatever their case or surrounding spaces."""
     if isinstance(series.dtype, pd.CategoricalDtype):
         codes, found = series.cat.codes.to_numpy(), series.cat.categories
     else:
         codes, found = pd.factorize(series.array)
     trimmed = [value.strip() if isinstance(value, str) else value for value in found]
+    if not isinstance(series.dtype, pd.CategoricalDtype):
+        trimmed = one_spelling(trimmed, codes, series.name)
     levels = [value for value in dict.fromkeys(trimmed) if value != ""]
     if not isinstance(series.dtype, pd.CategoricalDtype):
         levels.sort(key=lambda value: (isinstance(value, str), value))

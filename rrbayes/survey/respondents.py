@@ -110,7 +110,7 @@ def read_respondents(
     counts: str | None,
     survey: Survey | None = None,
 ) -> Respondents:
-    frame = columns.as_frame(data)
+    frame = columns.as_frame(data, responses)
     if not len(frame):
         raise InputError("The data have no rows.")
     answer, blanks, readings = np.zeros(len(frame), np.int32), {}, {}
