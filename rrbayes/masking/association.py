@@ -10,6 +10,7 @@ import pandas as pd
 from scipy import special
 
 from rrbayes.errors import FitError, InputError, check_integer
+from rrbayes.frames import as_frame
 from rrbayes.masking.cells import generator
 from rrbayes.masking.columns import Moments, NoiseMoments, noise_moments, noise_sample_errors
 from rrbayes.masking.estimate import unmask
@@ -22,7 +23,7 @@ _LEAST_ROWS = 20
 
 
 def covariance(
-    data: pd.DataFrame,
+    data: Any,
     noise: Mapping[Any, Any],
     columns: Sequence[Hashable] | None = None,
     level: float = 0.95,
@@ -38,13 +39,13 @@ def covariance(
     columns
         The columns to use, masked or not; by default the masked ones.
     """
-    table = _Columns.read(data, noise, columns)
+    table = _Columns.read(as_frame(data), noise, columns)
     pairs = list(combinations_with_replacement(range(len(table.names)), 2))
     return table.estimates(pairs, standardise=False, level=level)
 
 
 def correlation(
-    data: pd.DataFrame,
+    data: Any,
     noise: Mapping[Any, Any],
     columns: Sequence[Hashable] | None = None,
     level: float = 0.95,
@@ -53,7 +54,7 @@ def correlation(
 
     Correcting for noise can carry a correlation past 1, so estimates and limits stop at ±1.
     """
-    table = _Columns.read(data, noise, columns)
+    table = _Columns.read(as_frame(data), noise, columns)
     if len(table.names) < 2:
         raise InputError("A correlation needs two columns. Name unmasked ones in columns=.")
     pairs = list(combinations(range(len(table.names)), 2))
@@ -64,7 +65,7 @@ def correlation(
 
 
 def synthesize(
-    data: pd.DataFrame,
+    data: Any,
     noise: Mapping[Any, Any],
     columns: Sequence[Hashable] | None = None,
     *,
@@ -81,6 +82,7 @@ def synthesize(
     n
         The number of rows, by default as many as in `data`.
     """
+    data = as_frame(data)
     table = _Columns.read(data, noise, columns)
     n = len(data) if n is None else n
     check_integer("n", n)

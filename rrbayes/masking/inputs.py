@@ -9,11 +9,13 @@ import pandas as pd
 from jax.core import Tracer
 
 from rrbayes.errors import InputError, listing
+from rrbayes.frames import as_pandas
 from rrbayes.noise import Noise, as_noise
 
 
 def numbers(values: Any, name: str, allow_missing: bool = False) -> np.ndarray:
     """One column of finite numbers. A named Series is called by its name in errors."""
+    values = as_pandas(values)
     if getattr(values, "name", None) is not None and isinstance(values, pd.Series):
         name = f"Column {values.name!r}"
     if isinstance(values, Tracer):
@@ -77,9 +79,7 @@ def is_categorical(values: Any) -> bool:
     return isinstance(getattr(values, "dtype", None), pd.CategoricalDtype)
 
 
-def require_columns(data: Any, names: Any, argument: str) -> None:
-    if not isinstance(data, pd.DataFrame):
-        raise InputError(f"data is a {type(data).__name__}. Give a pandas DataFrame.")
+def require_columns(data: pd.DataFrame, names: Any, argument: str) -> None:
     if data.columns.has_duplicates:
         repeated = data.columns[data.columns.duplicated()]
         raise InputError(f"The data have more than one column {listing(repeated)}. Rename them.")

@@ -9,6 +9,7 @@ import pandas as pd
 from scipy.linalg import solve_triangular
 
 from rrbayes.errors import FitError, InputError, listing
+from rrbayes.frames import as_frame, categories
 from rrbayes.masking.columns import Moments, noise_moments, noise_sample_errors
 from rrbayes.masking.inputs import column_laws, numbers, require_columns
 from rrbayes.tables import Summarised, Summary, wald_table
@@ -58,7 +59,7 @@ class _Solution(NamedTuple):
 
 
 def regression(
-    formula: str, data: pd.DataFrame, noise: Mapping[Any, Any], level: float = 0.95
+    formula: str, data: Any, noise: Mapping[Any, Any], level: float = 0.95
 ) -> Regression:
     """Estimate the linear regression that the true values would give.
 
@@ -72,6 +73,7 @@ def regression(
     noise
         The law, or a sample, for each masked column. Each column must have had its own draws.
     """
+    data = as_frame(data)
     laws = column_laws(data, noise)
     design = _design(formula, data, list(laws))
     laws = {name: laws[name] for name in design.masked}
@@ -142,6 +144,8 @@ def _design(formula: str, data: pd.DataFrame, masked: list[Hashable]) -> _Design
         parsed: Any = Formula.from_spec(formula)
         used = [str(variable) for variable in parsed.required_variables]
         require_columns(data, used, "The formula")
+        text = [name for name in used if pd.api.types.infer_dtype(data[name]) == "string"]
+        data = data.assign(**{name: categories(data[name]) for name in text if name not in masked})
         missing = [name for name in used if data[name].isna().to_numpy().any()]
         if missing:
             raise InputError(f"{listing(missing)} has missing values. Use .dropna(subset=...).")

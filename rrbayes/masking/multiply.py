@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rrbayes.frames import as_pandas
 from rrbayes.masking.inputs import is_categorical, numbers
 from rrbayes.noise import Noise, as_noise
 from rrbayes.noise.secrecy import secret_uniforms
@@ -30,6 +31,7 @@ def mask(y: Any, noise: Any, *, seed: int | None = None) -> Any:
     -------
     A Series with the index and name of `y` if `y` is one, and otherwise an array.
     """
+    y = as_pandas(y)
     masked = multiply(y, as_noise(noise), seed)
     return pd.Series(masked, index=y.index, name=y.name) if isinstance(y, pd.Series) else masked
 

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from rrbayes.errors import InputError, listing
+from rrbayes.frames import as_frame
 from rrbayes.masking.categories import Categories, unmask_categories
 from rrbayes.masking.density import Density
 from rrbayes.masking.estimate import unmask
@@ -108,7 +109,7 @@ class Release(Summarised):
 
 
 def release(
-    data: pd.DataFrame,
+    data: Any,
     noise: Mapping[str, Any],
     *,
     unmasked: Iterable[str] = (),
@@ -131,6 +132,7 @@ def release(
     seed
         Leave it out for confidential data. See `rb.mask`.
     """
+    data = as_frame(data)
     laws = {str(name): law.publishable() for name, law in column_laws(data, noise).items()}
     _check_columns(data, laws, [unmasked] if isinstance(unmasked, str) else list(unmasked))
     columns = {

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from rrbayes.errors import InputError, check_integer
+from rrbayes.frames import as_pandas
 from rrbayes.masking import guesses
 from rrbayes.masking.density import Density
 from rrbayes.masking.estimate import unmask
@@ -86,7 +87,7 @@ def disclosure_risk(y: Any, noise: Any, tolerance: float | None = None) -> Discl
     tolerance
         A guess hits when it is within this share of the true value: 0.1 by default.
     """
-    law = as_noise(noise)
+    y, law = as_pandas(y), as_noise(noise)
     if is_categorical(y):
         if tolerance is not None:
             raise InputError("tolerance= does not apply to categories. Leave it out.")

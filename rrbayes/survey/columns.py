@@ -9,7 +9,7 @@ from pandas.api import types
 
 from rrbayes.errors import InputError, listing
 from rrbayes.frames import as_frame as as_frame
-from rrbayes.frames import one_spelling
+from rrbayes.frames import categories as categories
 
 Column = np.ndarray | pd.Categorical
 
@@ -47,23 +47,6 @@ def numbers(series: pd.Series) -> np.ndarray:
     if (bad := np.isinf(values)).any():
         refuse_cell(series, bad, "which is not finite. Correct it or leave it blank.")
     return values
-
-
-def categories(series: pd.Series) -> pd.Categorical:
-    """The column's levels, sorted unless declared, whatever their case or surrounding spaces."""
-    if isinstance(series.dtype, pd.CategoricalDtype):
-        codes, found = series.cat.codes.to_numpy(), series.cat.categories
-    else:
-        codes, found = pd.factorize(series.array)
-    trimmed = [value.strip() if isinstance(value, str) else value for value in found]
-    if not isinstance(series.dtype, pd.CategoricalDtype):
-        trimmed = one_spelling(trimmed, codes, series.name)
-    levels = [value for value in dict.fromkeys(trimmed) if value != ""]
-    if not isinstance(series.dtype, pd.CategoricalDtype):
-        levels.sort(key=lambda value: (isinstance(value, str), value))
-    position = {level: index for index, level in enumerate(levels)}
-    lookup = np.array([*(position.get(value, -1) for value in trimmed), -1])
-    return pd.Categorical.from_codes(lookup[codes], pd.Index(levels), validate=False)
 
 
 def covariate(series: pd.Series, as_category: bool = False) -> Column:
