@@ -30,7 +30,7 @@ def in_batches(
     """`function` of each of `points` [draws, size], a batch of draws at a time.
 
     `width` is about how many numbers one draw's result holds. `noise(count)` gives a second
-    argument for each of `count` draws, of about that width.
+    argument for each of `count` draws.
     """
     function, size = jax.device_put(function), int(np.clip(_CELLS // width, 1, 250))
     for start in range(0, len(points), size):

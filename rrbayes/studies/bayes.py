@@ -12,6 +12,7 @@ from jax import Array
 
 from rrbayes.core.fitting import Setup
 from rrbayes.core.likelihood import Problem
+from rrbayes.core.reweighting import bootstrap_weights, pool_size
 from rrbayes.core.solver import Expansion, maximise
 from rrbayes.core.verdict import Status
 from rrbayes.errors import InputError
@@ -94,13 +95,12 @@ class _Sampler:
             return Expansion(value, gradient, -jax.vmap(slope)(jnp.eye(len(point)))[1])
 
         turn_key, weight_key = jax.random.split(sample.key)
-        normals = jax.random.normal(weight_key, (self.standard[..., 0].size + len(weight),))
+        pool = jax.random.normal(weight_key, (pool_size(len(weight)),))
 
         def evaluate(number: Array, point: Array) -> tuple[Array, Array]:
             people = prior.people(problem)
             if prior.has_covariates:
-                noise = jax.lax.dynamic_slice_in_dim(normals, number, len(weight))
-                people = people.with_rows(weight=_bootstrap_weights(weight, noise))
+                people = people.with_rows(weight=bootstrap_weights(weight, pool, number))
             return density(point), self.quantities.values(prior.unpack(point, problem)[0], people)
 
         mode = maximise(expand, start, weight.sum(), self.setup.reach / stretch, max_steps=30)
@@ -115,9 +115,3 @@ class _Sampler:
         outcome, share = problem.rows.outcome, problem.rows.weight / problem.rows.weight.sum()
         sd = 1.0 if outcome is None else jnp.sqrt(share @ (outcome - share @ outcome) ** 2)
         return jnp.where(self.in_units, sd / self.unit, 1.0)
-
-
-def _bootstrap_weights(counts: Array, normals: Array) -> Array:
-    """The Bayesian bootstrap's gamma weights, by Wilson and Hilferty's cube."""
-    spread = 1 / (3 * jnp.sqrt(jnp.maximum(counts, 1)))
-    return counts * jnp.maximum(1 - spread**2 + spread * normals, 0) ** 3

@@ -29,11 +29,12 @@ def test_posteriors_are_ranked_as_arviz_ranks_them(people, regression):
     arviz = pytest.importorskip("arviz")
     posteriors = {"none": NO_COVARIATES.sample(people, seed=0), "both": regression}
     ours = rb.compare(posteriors)
-    theirs = arviz.compare({name: each.to_arviz() for name, each in posteriors.items()})
+    exact = {} if arviz.__version__.startswith("0.") else {"round_to": "none"}
+    theirs = arviz.compare({name: each.to_arviz() for name, each in posteriors.items()}, **exact)
     theirs = theirs.rename(columns={"elpd_loo": "elpd", "p": "p_loo", "dse": "difference_se"})
     assert list(ours.index) == list(theirs.index) == ["both", "none"]
     shared = ["elpd", "se", "p_loo", "difference_se"]
-    np.testing.assert_allclose(ours[shared], theirs[shared].astype(float), atol=0.06)
+    np.testing.assert_allclose(ours[shared], theirs[shared].astype(float), atol=0.01)
 
 
 def test_an_overwhelming_respondent_is_reported(survey):

@@ -30,10 +30,11 @@ def linear(posterior, frame):
     return posterior.draws.filter(like="trait:").to_numpy() @ columns
 
 
-def test_tables_are_those_of_a_fit(survey, bourke, people, regression):
-    fit = BOURKE.fit(survey)
-    assert agree(natural(bourke), natural(fit))
-    assert agree(bourke.coefficients, fit.coefficients)
+def test_tables_are_those_of_a_fit(people, regression):
+    large = integration.bourke_survey(np.random.default_rng(0), 50_000)
+    posterior, fit = BOURKE.sample(large, seed=0), BOURKE.fit(large)
+    assert agree(natural(posterior), natural(fit), 0.1)
+    assert agree(posterior.coefficients, fit.coefficients, 0.1)
     fit = REGRESSION.fit(people)
     assert agree(regression.prevalence("group"), fit.prevalence("group"))
     new = people.head(5).assign(n=range(1, 6))
@@ -54,7 +55,9 @@ def test_predictions_are_the_draws_pushed_through_each_scale(people, regression)
         np.testing.assert_allclose(table, np.transpose(exact), atol=1e-10)
 
 
-def test_prevalence_includes_the_sampling_of_covariates(people, regression):
+def test_prevalence_includes_the_sampling_of_covariates(people):
+    people = people.sort_values("x")
+    regression = REGRESSION.sample(people, seed=0)
     chances = special.expit(linear(regression, people))
     fixed = regression.prevalence_draws(data=people)["prevalence"]
     np.testing.assert_allclose(fixed, chances.mean(1))
@@ -89,16 +92,17 @@ def test_answers_that_contradict_the_design_are_not_hidden():
 
 
 def test_a_failed_run_says_so_first():
-    frame = integration.bourke_survey(np.random.default_rng(0), 1000, share=0.03)
-    options = {"method": "laplace", "draws": 100, "strict": False}
-    runs = (BOURKE.sample(frame, **options, seed=seed) for seed in range(50))
-    failed = next(run for run in runs if run.status == "failed")
+    # Thirty rates, each from four people, are nothing like normal.
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"answer": rng.random(120) < 0.3, "town": np.arange(120) % 30})
+    model, options = rb.Model("answer ~ C(town)", COIN), {"method": "laplace", "seed": 0}
+    failed = model.sample(frame, **options, strict=False)
     assert repr(failed).startswith("FAILED")
     assert "Pareto k" in repr(failed)
     with pytest.raises(rb.FitError, match="failed"):
         rb.compare([failed, failed])
     with pytest.raises(rb.FitError, match="use NUTS"):
-        BOURKE.sample(frame, method="laplace", draws=100, seed=failed.seed)
+        model.sample(frame, **options)
 
 
 def test_predictive_checks_find_overdispersion(survey, bourke):

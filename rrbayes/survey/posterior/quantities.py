@@ -1,6 +1,7 @@
 """Natural-scale quantities at each draw: of the population, and of single rows."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import jax
@@ -15,6 +16,7 @@ from rrbayes.core import estimands
 from rrbayes.core.estimands import Estimand
 from rrbayes.core.likelihood import Problem, linear_predictors, row_logliks
 from rrbayes.core.replicates import take_rows
+from rrbayes.core.reweighting import WINDOWS, bootstrap_weights, pool_size
 from rrbayes.precision import float64
 from rrbayes.survey.natural import Population, outcome_layout, population
 from rrbayes.survey.prediction import request, shares_by_row
@@ -25,10 +27,11 @@ _ROWS = 256
 
 
 def _averaged(
-    estimand: Estimand, problem: Problem, groups: Array, theta: Array, weight: Array | None
+    make: Partial, problem: Problem, groups: Array, pool: Array | None, theta: Array, number: Array
 ) -> Array:
-    """The estimand in each group, [groups, quantities]."""
-    weight = problem.rows.weight if weight is None else weight
+    """The estimand `make(problem)` in each group, [groups, quantities]."""
+    estimand, weight = make(problem), problem.rows.weight
+    weight = weight if pool is None else bootstrap_weights(weight, pool, number)
     features = estimand.features(linear_predictors(theta, problem), problem)
     if (group := problem.rows.group) is None:
         return estimand.finish(features @ weight / weight.sum())[None]
@@ -37,49 +40,42 @@ def _averaged(
     return jax.vmap(estimand.finish)(totals / sizes[:, None])
 
 
-def _shares(
-    members: Array, given: Array, problem: Problem, groups: Array, theta: Array, weight: Any = None
-) -> Array:
-    return _averaged(estimands.shares(members, given), problem, groups, theta, weight)
-
-
-def _by_state(
-    states: Array, problem: Problem, groups: Array, theta: Array, weight: Any = None
-) -> Array:
-    found = _averaged(estimands.outcome_by_state(states, problem), problem, groups, theta, weight)
-    return found.reshape(len(states), -1)[:, 1:]
+def _shares(members: Array, given: Array, _: Problem) -> Estimand:
+    return estimands.shares(members, given)
 
 
 @float64
-def _over_population(
-    kernel: Partial, prepared: Prepared, people: Population, theta: np.ndarray, seed: int
+def over_population(
+    make: Partial, prepared: Prepared, people: Population, theta: np.ndarray, seed: int
 ) -> np.ndarray:
-    """Respondents are a sample, so each draw weighs them anew: Rubin's Bayesian bootstrap."""
-    problem, groups = people.problem, np.zeros(people.count)
-    weight, noise = np.asarray(problem.rows.weight), None
+    """The estimand `make(problem)` at each draw, [draws, groups and then quantities].
+
+    Respondents are a sample, so each draw weighs them anew, alike for every estimand.
+    """
+    problem, pool, rng = people.problem, None, np.random.default_rng([seed, 1])
     if people.own and not prepared.spec.covariates:
         problem = take_rows(problem, np.zeros(1, int), np.ones(1))  # pyright: ignore
     elif people.own:
-        rng = np.random.default_rng([seed, 1])
-        noise = lambda count: rng.standard_gamma(weight, (count, len(weight)))  # noqa: E731
-    bound = Partial(kernel.func, *kernel.args, problem, groups)
-    found = map_draws(bound, theta, len(problem.rows.weight), noise)
+        pool = rng.standard_normal(pool_size(len(problem.rows.weight)))
+    kernel = Partial(_averaged, make, problem, np.zeros(people.count), pool)
+    found = map_draws(kernel, theta, noise=partial(rng.integers, 0, WINDOWS))
     return found.reshape(len(theta), -1)
 
 
 def shares(
     prepared: Prepared, events: Events, people: Population, theta: np.ndarray, seed: int
 ) -> pd.DataFrame:
-    kernel = Partial(_shares, events.members, events.given)
-    found = _over_population(kernel, prepared, people, theta, seed)
+    make = Partial(_shares, events.members, events.given)
+    found = over_population(make, prepared, people, theta, seed)
     return pd.DataFrame(found, columns=people.index(events.names))
 
 
 def by_state(prepared: Prepared, theta: np.ndarray, seed: int) -> pd.DataFrame:
     (names, places), states = outcome_layout(prepared), prepared.spec.states
-    kernel = Partial(_by_state, states.members * states.given)
-    found = _over_population(kernel, prepared, population(prepared, None, None, None), theta, seed)
-    return pd.DataFrame(found[:, places], columns=pd.Index(names))
+    make = Partial(estimands.outcome_by_state, states.members * states.given)
+    found = over_population(make, prepared, population(prepared, None, None, None), theta, seed)
+    without_shares = found.reshape(len(theta), len(states.names), -1)[..., 1:]
+    return pd.DataFrame(without_shares.reshape(len(theta), -1)[:, places], columns=pd.Index(names))
 
 
 def _by_rows(
