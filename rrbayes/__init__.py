@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from rrbayes.errors import DesignWarning, FitError, InputError, RRBayesError
 
 if TYPE_CHECKING:
-    from rrbayes import masking, noise
+    from rrbayes import masking, noise, plots
     from rrbayes.core.families import Family
     from rrbayes.files import read_table
     from rrbayes.masking import disclosure_risk, mask, unmask
@@ -45,6 +45,7 @@ __all__ = [
     "moments",
     "noise",
     "planning",
+    "plots",
     "read_table",
     "save",
     "scrambles",
@@ -62,6 +63,7 @@ _MODULES = {
     "masking": "masking",
     "noise": "noise",
     "planning": "studies.planning",
+    "plots": "plots",
 }
 _MEMBERS = {
     "Bayes": "studies.bayes",

@@ -122,6 +122,11 @@ class Model:
         check_option("method", method, ["accelerated", "em"])
         if max_iterations is not None:
             check_integer("max_iterations", max_iterations, most=1_000_000)
+        if self.spec.random_terms and self.spec.group is None:
+            raise InputError(
+                "Maximum likelihood takes one random intercept, '(1 | group)'. For crossed effects "
+                "or random slopes use model.sample."
+            )
         if method == "em" and self.spec.random_terms:
             raise InputError("Plain EM is for models without random effects. Leave method= out.")
         prepared = prepare(self.spec, data, counts, survey)
@@ -143,6 +148,7 @@ class Model:
         data: Any,
         *,
         counts: str | None = None,
+        survey: None = None,
         priors: Mapping[str, Any] | None = None,
         method: Literal["nuts", "laplace", "variational"] = "nuts",
         draws: int | None = None,
@@ -156,6 +162,8 @@ class Model:
         ----------
         data, counts
             As for `fit`.
+        survey
+            Refused: a weighted likelihood gives no valid posterior.
         priors
             NumPyro distributions in place of the weakly informative defaults, by name: a
             coefficient ("trait: age"), a part's standardised slopes ("trait: slopes"),
@@ -177,6 +185,12 @@ class Model:
         """
         from rrbayes.survey.posterior import report, result
 
+        if survey is not None:
+            raise InputError(
+                "A posterior cannot honour survey=. Use model.fit, or model the design: put the "
+                "strata and '(1 | cluster)' in the formula, then post-stratify with "
+                "prevalence(data=census, counts=...)."
+            )
         settings = result.Settings(method, draws, chains, seed, strict)
         posterior = result.Posterior.of(prepare(self.spec, data, counts), priors, settings)
         for message in report.design_conflicts(posterior):
@@ -207,6 +221,8 @@ class Model:
         """This model on `data` as a NumPyro model, to run alone or to call inside a larger one."""
         from rrbayes.survey.posterior.embedding import NumPyroModel, Target
 
+        if self.spec.random_terms:
+            raise InputError("Draw random effects in your own model, and pass them as offset=.")
         return NumPyroModel(Target.of(prepare(self.spec, data, counts), priors))
 
     def sensitivity(

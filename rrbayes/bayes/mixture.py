@@ -52,6 +52,10 @@ class Mixture:
     def size(self) -> int:
         return self.centres.shape[1]
 
+    @property
+    def modes(self) -> int:
+        return int((self.weights > 0.1).sum())
+
     def merged(self) -> "Mixture":
         """One component with the average shape of the modes: the coordinates that NUTS uses."""
         shape = np.tensordot(self.weights, self.covariances, 1)
@@ -112,12 +116,26 @@ def standard_points(uniforms: np.ndarray) -> np.ndarray:
     return radius * special.ndtri(uniforms[:, 1:])
 
 
-def log_radial(squares: Array, size: int) -> Array:
-    """The standard component's log-density at these squared lengths, up to a constant."""
+def _students(squares: Array, size: int) -> list[tuple[float, Array]]:
+    """The standard component's density at these squared lengths is a sum of two terms.
+
+    Each is the exponential of its first entry, times its second to the power `_decay`.
+    """
     df = _degrees_of_freedom(size)
+    return [
+        (np.log(share) - size * np.log(scale), jax.lax.rsqrt(1 + squares / (df * scale**2)))
+        for share, scale in ((1 - WIDE_SHARE, 1.0), (WIDE_SHARE, WIDE))
+    ]
 
-    def student(share: float, scale: float) -> Array:
-        decay = (df + size) / 2 * jnp.log1p(squares / (df * scale**2))
-        return np.log(share) - size * np.log(scale) - decay
 
-    return jnp.logaddexp(student(1 - WIDE_SHARE, 1.0), student(WIDE_SHARE, WIDE))
+def _decay(size: int) -> int:
+    return _degrees_of_freedom(size) + size
+
+
+def log_radial(squares: Array, size: int) -> Array:
+    return jnp.logaddexp(*(a + _decay(size) * jnp.log(b) for a, b in _students(squares, size)))
+
+
+def radial(squares: Array, size: int) -> Array:
+    """Many times faster than `log_radial`, but it underflows with hundreds of parameters."""
+    return jnp.add(*(np.exp(a) * b ** _decay(size) for a, b in _students(squares, size)))

@@ -100,6 +100,10 @@ class Chains:
         start = _Position(mixture.centres[0], np.float64(np.inf), np.zeros(mixture.size))
         self.states: list[Any] = [(start, None)] * chains
 
+    @property
+    def modes(self) -> int:
+        return self.mixture.modes
+
     def warm_up(self, acceptance: float, effort: int = 1) -> None:
         """Tune the step size, and the whitening where the mixture misses the posterior's shape."""
         for blocks in _WINDOWS:
@@ -142,9 +146,9 @@ class Chains:
 
         chains = range(len(self.rngs))
         with ThreadPoolExecutor() as pool:
-            rounds = [_joined(np.stack, list(pool.map(one_block, chains))) for _ in range(blocks)]
-        return _joined(np.hstack, rounds)
+            rounds = [joined(np.stack, list(pool.map(one_block, chains))) for _ in range(blocks)]
+        return joined(np.hstack, rounds)
 
 
-def _joined(join: Callable[[Any], np.ndarray], traces: list[Trace]) -> Trace:
+def joined(join: Callable[[Any], np.ndarray], traces: list[Trace]) -> Trace:
     return Trace(*map(join, zip(*traces, strict=True)))

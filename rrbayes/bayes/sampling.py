@@ -14,6 +14,7 @@ from rrbayes.bayes.diagnostics import MOST_PARETO_K, mixing, pareto_smooth
 from rrbayes.bayes.draws import map_draws
 from rrbayes.bayes.mixture import Mixture
 from rrbayes.bayes.nuts import Chains
+from rrbayes.bayes.wide import WideChains
 from rrbayes.errors import FitError, InputError, check_integer, check_option
 
 Method = Literal["nuts", "laplace", "variational"]
@@ -118,23 +119,39 @@ def sample(
     """
     rng = np.random.default_rng(settings.seed)
     if settings.method == "nuts":
-        run = _by_nuts(log_density, mixture, settings, rng, watch)
+        run = _by_nuts(
+            Chains(log_density, mixture, settings.chains or 4, rng), settings.draws or 2000, watch
+        )
     else:
         run = _by_importance(log_density, mixture, settings, rng)
+    return _accepted(run, settings)
+
+
+def sample_wide(log_density: Partial, start: np.ndarray, dense: int, settings: Settings) -> Run:
+    """Draws where `dense` parameters are followed by many standardised random effects."""
+    if settings.method != "nuts":
+        raise InputError(f"method={settings.method!r} cannot take random effects. Leave it out.")
+    rng = np.random.default_rng(settings.seed)
+    chains = WideChains(log_density, start, dense, settings.chains or 4, rng)
+    run = _by_nuts(
+        chains, settings.draws or 1000, lambda points: points[..., :dense], patient=False
+    )
+    return _accepted(run, settings)
+
+
+def _accepted(run: Run, settings: Settings) -> Run:
     if run.faults and settings.strict:
         raise FitError(f"{run.complaint} To inspect the failed run, pass strict=False.")
     return run
 
 
 def _by_nuts(
-    log_density: Partial,
-    mixture: Mixture,
-    settings: Settings,
-    rng: np.random.Generator,
+    chains: Chains | WideChains,
+    draws: int,
     watch: Callable[[np.ndarray], np.ndarray],
+    patient: bool = True,
 ) -> Run:
-    chains = Chains(log_density, mixture, settings.chains or 4, rng)
-    draws = settings.draws or 2000
+    """A `patient` run tries again at any sign of trouble, and not only when its checks fail."""
 
     def attempt(acceptance: float, effort: int, thin: int) -> Run:
         chains.warm_up(acceptance, effort)
@@ -157,14 +174,14 @@ def _by_nuts(
             ),
         }
         record = {name: getattr(trace, name) for name in ("lp", "energy", "diverging", "n_steps")}
-        return _judged("nuts", trace.point, record, found, checks, chains.mixture)
+        return _judged("nuts", trace.point, record, found, checks, chains.modes)
 
     run = attempt(0.8, effort=1, thin=1)
     # Slow tails mark a funnel, which is worth more care even where the checks pass.
     slow = run.diagnostics["ess_tail"] < len(run.flat) / 6
-    if run.faults or run.diagnostics["divergences"] or slow:
+    if run.faults or (patient and (run.diagnostics["divergences"] or slow)):
         run = attempt(0.95, effort=1, thin=2)
-    if run.faults or run.diagnostics["divergences"]:
+    if run.faults or (patient and run.diagnostics["divergences"]):
         run = attempt(0.99, effort=2, thin=5)
     return run
 
@@ -197,7 +214,9 @@ def _by_importance(
             f"only {ess:.0f} of {draws:,} draws are effective": ess >= _least_ess(draws),
         }
         found = {"pareto_k": k, "ess_bulk": ess}
-        return _judged(settings.method, points[kept], {"lp": lp[kept]}, found, checks, mixture)
+        return _judged(
+            settings.method, points[kept], {"lp": lp[kept]}, found, checks, mixture.modes
+        )
 
     run = attempt(mixture)
     for _ in range(_REFITS):
@@ -218,8 +237,7 @@ def _judged(
     record: dict[str, np.ndarray],
     found: dict[str, float],
     checks: dict[str, bool],
-    mixture: Mixture,
+    modes: int,
 ) -> Run:
     faults = [fault for fault, passed in checks.items() if not passed]
-    modes = int((mixture.weights > 0.1).sum())
     return Run(method, points, record, {k: float(v) for k, v in found.items()}, faults, modes)

@@ -32,7 +32,9 @@ def clustered_louis(theta: Array, problem: Problem, complete: Array | bool = Fal
     ) -> tuple[tuple[Array, ...], None]:
         chance, effect = node
         given = problem.with_rows(effect=effect[rows.cluster])
-        within = louis(theta, given.with_rows(weight=rows.weight * chance[rows.cluster]), complete)
+        within = louis(
+            theta, given.with_rows(weight=rows.weight * chance[rows.cluster][0]), complete
+        )
         scores = _by_cluster((row_scores(predictors, given) * rows.weight).T, problem)
         weighted = chance[:, None] * scores
         return jax.tree.map(
@@ -83,9 +85,9 @@ def _given(theta: Array, problem: Problem, effect: Array) -> Array:
 def _by_cluster(values: Array, problem: Problem) -> Array:
     assert problem.rows.cluster is not None
     assert problem.cluster_sizes is not None
-    return jax.ops.segment_sum(values, problem.rows.cluster, len(problem.cluster_sizes))
+    return jax.ops.segment_sum(values, problem.rows.cluster[0], len(problem.cluster_sizes))
 
 
 def _sd(theta: Array, problem: Problem) -> Array:
     assert problem.structure.random is not None
-    return jnp.exp(linear_predictors(theta, problem)[problem.structure.random.part][0, 0, 0])
+    return jnp.exp(linear_predictors(theta, problem)[problem.structure.random.sds[0]][0, 0, 0])

@@ -15,7 +15,7 @@ from rrbayes.core.factors import (
     Category,
     Hidden,
     Predictors,
-    RandomIntercept,
+    RandomEffects,
     draw_category,
 )
 
@@ -34,14 +34,14 @@ class Structure:
     columns: tuple[int, ...]  # predictors per variant, for each part
     hidden: tuple[Hidden, ...]
     outcome: Amount | Category | None
-    random: RandomIntercept | None = None
+    random: RandomEffects | None = None
 
     @property
-    def state_factors(self) -> tuple[Hidden | RandomIntercept, ...]:
+    def state_factors(self) -> tuple[Hidden | RandomEffects, ...]:
         return self.hidden if self.random is None else (*self.hidden, self.random)
 
     @property
-    def factors(self) -> tuple[Hidden | RandomIntercept | Amount | Category, ...]:
+    def factors(self) -> tuple[Hidden | RandomEffects | Amount | Category, ...]:
         return self.state_factors if self.outcome is None else (*self.state_factors, self.outcome)
 
 
@@ -54,8 +54,10 @@ class Rows(NamedTuple):
     outcome: Leaf | None
     weight: Leaf
     group: Leaf | None = None  # for estimands by group
-    cluster: Leaf | None = None
-    effect: Leaf | None = None  # the cluster's standardised random intercept, where it is given
+    # For random effects, each [terms, rows]:
+    cluster: Leaf | None = None  # a place in the vector of all terms' effects
+    loading: Leaf | None = None  # the term's covariate, unless all are intercepts
+    effect: Leaf | None = None  # the standardised effect, where it is given
 
 
 @jax.tree_util.register_dataclass
@@ -101,16 +103,22 @@ def predictors_inside(theta: Array, problem: Problem, least: float) -> Predictor
 
 def log_prior_state(predictors: Predictors, problem: Problem) -> Array:
     """log P(state | covariates), [states, rows], averaged over a random effect not given."""
-    if (random := problem.structure.random) is not None:
-        if problem.rows.effect is None:
-            # The trapezoid rule stays exact for a steep link, where Gauss-Hermite does not.
-            grid = np.linspace(-7, 7, 57)
-            given = jax.vmap(lambda z: log_prior_state(predictors, problem.with_rows(effect=z)))
-            weights = jax.nn.softmax(-(grid**2) / 2)[:, None, None]
-            return jax.nn.logsumexp(given(grid), axis=0, b=weights)
-        predictors = random.shifted(predictors, problem.rows.effect)
-    first, *rest = (factor.log_probability(predictors) for factor in problem.structure.hidden)
-    return sum(rest, first)
+    trait, *others = predictors
+
+    def given(shift: Array | None) -> Array:
+        own = predictors if shift is None else (trait + shift, *others)
+        first, *rest = (factor.log_probability(own) for factor in problem.structure.hidden)
+        return sum(rest, first)
+
+    if (random := problem.structure.random) is None:
+        return given(None)
+    spreads = random.spreads(predictors, problem.rows.loading)
+    if problem.rows.effect is not None:
+        return given((spreads * problem.rows.effect).sum(0))
+    # The trapezoid rule stays exact for a steep link, where Gauss-Hermite does not.
+    grid, sd = np.linspace(-7, 7, 57), jnp.sqrt(jnp.square(spreads).sum(0) + 1e-100)
+    weights = jax.nn.softmax(-(grid**2) / 2)[:, None, None]
+    return jax.nn.logsumexp(jax.vmap(given)(grid[:, None] * sd), axis=0, b=weights)
 
 
 def log_joint(predictors: Predictors, problem: Problem) -> Array:
@@ -137,8 +145,14 @@ def marginalise(joint: Array) -> tuple[Array, Array]:
 
 
 def row_logliks(theta: Array, problem: Problem) -> Array:
-    """The log-likelihood of one respondent in each row. Rows must be independent."""
-    assert problem.structure.random is None or problem.rows.effect is not None
+    """The log-likelihood of one respondent in each row.
+
+    With random effects it is conditional on them, and `theta` must go on to list them.
+    """
+    if problem.structure.random is not None:
+        effects = theta[problem.part_slices[-1].stop :]
+        assert len(effects) == len(problem.cluster_sizes)  # pyright: ignore
+        problem = problem.with_rows(effect=effects[problem.rows.cluster])
     return marginalise(log_joint(linear_predictors(theta, problem), problem))[0]
 
 

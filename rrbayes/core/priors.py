@@ -228,6 +228,16 @@ def log_posterior(problem: Problem, prior: Prior, power: Array | float, point: A
     return loglik(theta, problem) + power * log_prior
 
 
+def log_posterior_with_effects(
+    problem: Problem, prior: Prior, data_power: Array, power: Array, point: Array
+) -> Array:
+    """The same where `point` goes on to list the standardised random effects."""
+    own, effects = jnp.split(point, [len(prior.centre)])
+    theta, log_prior = prior.unpack(own, problem)
+    data = loglik(jnp.concatenate([theta, effects]), problem)
+    return data_power * data + power * log_prior - effects @ effects / 2
+
+
 def log_prior(problem: Problem, prior: Prior, point: Array) -> Array:
     return prior.unpack(point, problem)[1]
 

@@ -69,7 +69,7 @@ def boundary_covariance(optimum: Optimum, problem: Problem, setup: Setup) -> tup
     information = expected_information(theta, problem, JUST_INSIDE)
     if (random := problem.structure.random) is not None:
         # That information takes rows as independent, so it serves the flat directions alone.
-        flat = (optimum.directions * optimum.flat).at[problem.part_slices[random.part]].set(0)
+        flat = (optimum.directions * optimum.flat).at[problem.part_slices[random.sds[0]]].set(0)
         within = flat.T @ information @ flat + jnp.diag(jnp.square(flat).sum(0) < 0.5)
         return theta, optimum.covariance + flat @ jnp.linalg.pinv(within, rtol=1e-15) @ flat.T
     values, vectors = jnp.linalg.eigh(information)

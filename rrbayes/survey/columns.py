@@ -1,6 +1,7 @@
 """Reading and checking the columns of a user's table."""
 
 from difflib import get_close_matches
+from itertools import pairwise
 from typing import NoReturn
 
 import numpy as np
@@ -75,6 +76,22 @@ def covariate(series: pd.Series, as_category: bool = False) -> Column:
             f"or write C({series.name}) if its values are categories.",
         )
     return text
+
+
+def in_classes(values: np.ndarray, weights: np.ndarray) -> pd.Categorical:
+    """Each of a few values as its own class, or else classes of a round width and open ends."""
+    distinct, codes = np.unique(values, return_inverse=True)
+    if len(distinct) <= 20:
+        return pd.Categorical.from_codes(codes, pd.Index([f"{v:.15g}" for v in distinct]))
+    low, high = np.quantile(values, [0.01, 0.99], weights=weights, method="inverted_cdf")
+    rough = (high - low or np.ptp(values)) / 12
+    widths = 10 ** np.floor(np.log10(rough)) * np.array([1, 2, 5, 10])
+    width = widths[np.argmin(np.abs(np.log(widths / rough)))]
+    first = np.floor(low / width) + 1
+    cuts = [f"{v:.15g}" for v in np.arange(first, max(high / width, first + 1)) * width]
+    names = [f"< {cuts[0]}", *(f"[{a}, {b})" for a, b in pairwise(cuts)), f"≥ {cuts[-1]}"]
+    codes = np.searchsorted(np.array(cuts, float), values, "right")
+    return pd.Categorical.from_codes(codes, pd.Index(names))
 
 
 def respondent_counts(series: pd.Series) -> np.ndarray:

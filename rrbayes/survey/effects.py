@@ -27,7 +27,9 @@ class Comparison(NamedTuple):
 
 
 def trait_covariates(prepared: Prepared) -> list[str]:
-    named = (name for part in prepared.spec.trait_parts for name in part.terms.variables)
+    spec = prepared.spec
+    sides = [*(part.terms for part in spec.trait_parts), *(terms for terms, _ in spec.random_terms)]
+    named = (name for terms in sides for name in terms.variables)
     return [name for name in dict.fromkeys(named) if name in prepared.spec.covariates]
 
 

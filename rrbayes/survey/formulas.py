@@ -14,7 +14,7 @@ from rrbayes.errors import InputError
 
 _MODULES = ("np", "contr")
 _CONTRASTS = ("Treatment", "Sum", "Helmert", "Diff", "Poly")
-_BAR = r"(?:\+\s*|(?<=~)\s*)\(([^()|]+)\|([^()|]+)\)"
+_BAR = r"(?:\+\s*|(?<=~)\s*)\(([^()|]+)\|(\|?)([^()|]+)\)"
 _QUOTED = r"""`[^`]*`|"[^"]*"|'[^']*'"""
 _DOTTED = r"(?<![\w.])[^\W\d]\w*(?:\.\w+)+(?![\w.]|\s*\()"
 
@@ -35,11 +35,15 @@ class Terms:
         return any(term.degree == 0 for term in self.terms)
 
 
-def without_groups(formula: str) -> tuple[str, list[tuple[str, str]]]:
-    """The formula less its `(terms | group)` parts, and those parts."""
+def without_groups(formula: str) -> tuple[str, list[tuple[Terms, str]]]:
+    """The formula less its `(terms | group)` parts, and those parts; `||` splits its terms."""
     if not isinstance(formula, str):
         return formula, []
-    bars = [(terms.strip(), group.strip().strip("`")) for terms, group in re.findall(_BAR, formula)]
+    bars = []
+    for text, double, group in re.findall(_BAR, formula):
+        terms, name = right_side(text), group.strip().strip("`")
+        apart = ["1" if term.degree == 0 else f"0 + {term}" for term in terms.terms]
+        bars += [(right_side(own), name) for own in apart] if double else [(terms, name)]
     rest = re.sub(_BAR, "", formula)
     return rest + " 1" * rest.rstrip().endswith("~") if bars else formula, bars
 

@@ -1,7 +1,7 @@
 """Bourke's simple estimators, which assume nothing about the other variable's distribution."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -176,6 +176,17 @@ class Moments(Summarised):
         answered = (answer == np.unique(answer)[:, None]).astype(float)
         found = moment_amounts(values, states, weight, answered, z, shares, self._variance)
         return estimate_table(moment_names(self.design.states), *(part.T.ravel() for part in found))
+
+    def in_classes(self) -> "Moments":
+        """With a numeric variable cut into about 12 classes, so that `by_state` gives shares.
+
+        Up to 20 distinct values each get their own class.
+        """
+        people = self._respondents
+        if isinstance(values := self._cells[0], pd.Categorical):
+            return self
+        classes = columns.in_classes(values, people.weights)
+        return replace(self, _respondents=replace(people, variables={self.variable: classes}))
 
     @cached_property
     def _cells(self) -> tuple[columns.Column, np.ndarray, np.ndarray, np.ndarray]:

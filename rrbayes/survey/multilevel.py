@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from rrbayes.core.clusters import cluster_effects, cluster_logliks
-from rrbayes.core.factors import RandomIntercept
+from rrbayes.core.factors import RandomEffects
 from rrbayes.errors import FitError, InputError
 from rrbayes.precision import float64
 from rrbayes.survey import estimation
@@ -47,7 +47,7 @@ def maximum(prepared: Prepared, setup: "Setup", max_steps: int | None) -> tuple[
 
 
 def group_sd(fit: "Fit", level: float) -> pd.DataFrame:
-    place = fit.prepared.problem.part_slices[_random(fit.prepared).part].start
+    place = fit.prepared.problem.part_slices[_random(fit.prepared).sds[0]].start
     estimate, se, *ends = fit.coefficient_table(level=level).iloc[place]
     if se > 0.25 and not fit.penalised:
         ends = limits(fit, place, se, critical_value(level))
@@ -66,7 +66,7 @@ def group_effects(fit: "Fit", level: float) -> pd.DataFrame:
     return wald_table(labels, mean[: len(labels)], sd[: len(labels)], level)
 
 
-def _random(prepared: Prepared) -> RandomIntercept:
+def _random(prepared: Prepared) -> RandomEffects:
     if (random := prepared.problem.structure.random) is None:
         raise InputError("This model has no random intercept. Add '+ (1 | group)' to its formula.")
     return random

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import combinations
 from typing import Any
 
 import jax
@@ -353,13 +352,7 @@ class DeltaMethod:
 
     def associations(self, level: float) -> pd.DataFrame:
         spec, z = self.prepared.spec, self.critical_value(level)
-        pairs = list(combinations([name for name, item in spec.items.items() if item.is_binary], 2))
-        if not pairs:
-            raise InputError("Associations need a model of two or more yes/no questions.")
-        cells = np.array([2 * spec.items[a].codes + spec.items[b].codes for a, b in pairs])
-        cells = (cells[:, None] == np.arange(4)[:, None]).astype(float)
-        if not cells.any(2).all():
-            raise InputError("The design rules out some combinations, which fixes the association.")
+        pairs, cells = spec.pairs()
         found = self.measure(estimands.associations, (cells, spec.compliers), self.everyone)[0]
         (r, log_odds), (r_se, log_se) = (
             found.value.reshape(2, -1),

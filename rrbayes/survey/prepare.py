@@ -36,6 +36,7 @@ class Prepared:
     bases: list[Basis]
     outcome_levels: list[Hashable]
     cell: np.ndarray | None  # each respondent's row of `problem`, if they differ
+    slopes: tuple[Encoding, ...]  # of each bracket of random effects
 
     @cached_property
     def on_device(self) -> Problem:
@@ -113,7 +114,8 @@ class Prepared:
 
     def for_new_rows(self, frame: pd.DataFrame, parts: list[int]) -> tuple[Problem, np.ndarray]:
         """The model's `parts` on other covariates, and which rows have all of those."""
-        needed = (name for part in parts for name in self.parts[part].terms.variables)
+        sides = [*(self.parts[part].terms for part in parts), *(each.terms for each in self.slopes)]
+        needed = (name for terms in sides for name in terms.variables)
         data = {
             name: columns.covariate(columns.column(frame, name), self._is_text(name))
             for name in needed
@@ -132,7 +134,14 @@ class Prepared:
             for part, basis in enumerate(self.bases)
         )
         zeros = np.zeros(capacity, np.int32)
-        new = Rows(matrices, zeros, zeros, None, padded(np.ones(rows), capacity))
+        new = Rows(
+            matrices,
+            zeros,
+            zeros,
+            None,
+            padded(np.ones(rows), capacity),
+            loading=_loading(self.slopes, data, rows, capacity),
+        )
         return replace(self.problem, rows=new, used=np.int32(rows)), usable
 
     @cached_property
@@ -153,21 +162,22 @@ class Prepared:
     @property
     def hidden_parts(self) -> list[int]:
         structure = self.problem.structure
-        random = [] if structure.random is None else [structure.random.part]
+        random = [] if structure.random is None else structure.random.parts
         return [*(part for factor in structure.hidden for part in factor.parts), *random]
 
     @property
     def clusters(self) -> pd.Categorical:
         """Each respondent's group of the random intercept."""
         assert self.spec.group is not None
-        return _clusters(self.respondents.variables[self.spec.group])
+        return self.groups(self.spec.group)
+
+    def groups(self, name: str) -> pd.Categorical:
+        return _clusters(self.respondents.variables[name])
 
 
 def prepare(
     spec: Specification, data: Any, counts: str | None = None, survey: Survey | None = None
 ) -> Prepared:
-    if spec.random_terms and spec.random is None:
-        raise InputError("Maximum likelihood takes one random intercept, '(1 | group)'.")
     if spec.random_terms and survey is not None:
         raise InputError(
             "survey= cannot be combined with random effects. For population estimates drop "
@@ -179,8 +189,8 @@ def prepare(
     }
     if spec.outcome is not None:
         readers[spec.outcome] = partial(_read_outcome, family=spec.family)
-    if spec.group is not None:
-        readers.setdefault(spec.group, columns.categories)
+    for _, group in spec.random_terms:
+        readers.setdefault(group, columns.categories)
     respondents = read_respondents(
         data, spec.responses, spec.design, spec.answers, readers, counts, survey
     )
@@ -193,7 +203,8 @@ def prepare_respondents(spec: Specification, respondents: Respondents) -> Prepar
     variables = respondents.variables
     setting, answer, weight = respondents.setting, respondents.answer, respondents.weights
     cell = None
-    if all(part.terms.by_row for part in parts) and _worth_collapsing(variables, len(weight)):
+    sides = [*(part.terms for part in parts), *(terms for terms, _ in spec.random_terms)]
+    if all(terms.by_row for terms in sides) and _worth_collapsing(variables, len(weight)):
         answers = respondents.chances.shape[-1]
         cell, first = columns.distinct_rows(
             [setting * answers + answer, *variables.values()], len(weight)
@@ -233,24 +244,52 @@ def prepare_respondents(spec: Specification, respondents: Respondents) -> Prepar
         ),
         np.int32(rows),
     )
-    if spec.group is not None:
-        cluster = _clusters(variables[spec.group]).codes.astype(np.int32)
-        sizes = np.bincount(cluster, weight)
-        if len(sizes) < 2 or sizes.max() < 2:
-            raise FitError(
-                f"A random intercept needs several groups of {spec.group!r}, some with more than "
-                "one answer. Remove it from the formula."
-            )
-        problem = replace(
-            problem.with_rows(cluster=padded(cluster, capacity)),
-            cluster_sizes=padded(sizes, capacity_for(len(sizes))),
-        )
+    slopes = tuple(Encoding.learn(terms, {}, variables, rows)[0] for terms, _ in spec.random_terms)
+    if slopes:
+        problem = _with_clusters(problem, spec, variables, slopes)
     setup = Setup(
         _pad_settings(_start_weights(spec, respondents)),
         tuple(basis.projector for basis in bases),
         np.concatenate([np.tile(b.reach, len(p.names)) for p, b in zip(parts, bases, strict=True)]),
     )
-    return Prepared(spec, respondents, problem, setup, parts, bases, levels, cell)
+    return Prepared(spec, respondents, problem, setup, parts, bases, levels, cell, slopes)
+
+
+def _with_clusters(
+    problem: Problem,
+    spec: Specification,
+    variables: Mapping[str, Column],
+    slopes: tuple[Encoding, ...],
+) -> Problem:
+    rows, capacity = int(problem.used), len(problem.rows.weight)
+    clusters, sizes = [], np.zeros(0)
+    for column in spec.random_columns:
+        codes = _clusters(variables[column.group]).codes.astype(np.int32)
+        own = np.bincount(codes, problem.rows.weight[:rows])
+        if len(own) < 2 or own.max() < 2:
+            raise FitError(
+                f"A random effect needs several groups of {column.group!r}, some with more than "
+                "one answer. Remove it from the formula."
+            )
+        clusters.append(padded(codes + len(sizes), capacity))
+        sizes = np.append(sizes, own)
+    loading = _loading(slopes, variables, rows, capacity)
+    problem = problem.with_rows(cluster=np.array(clusters), loading=loading)
+    return replace(problem, cluster_sizes=padded(sizes, -(-len(sizes) // 64) * 64))
+
+
+def _loading(
+    slopes: tuple[Encoding, ...], data: Mapping[str, Column], rows: int, capacity: int
+) -> np.ndarray | None:
+    if not any(each.terms.variables for each in slopes):
+        return None
+    if wide := [each for each in slopes if len(each.names) > len(each.terms.terms)]:
+        raise InputError(
+            f"A random slope must be one column, but '{wide[0].terms.text}' makes "
+            f"{listing(wide[0].names)}. Name numeric or two-level columns."
+        )
+    built = (values for each in slopes for values in each.columns(data, rows))
+    return np.array([padded(np.broadcast_to(values[0], rows), capacity) for values in built])
 
 
 def _weak_sd(part: Part, term: str) -> float:

@@ -4,12 +4,12 @@ import itertools
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from rrbayes.core.factors import Amount, Category, Hidden, RandomIntercept
+from rrbayes.core.factors import Amount, Category, Hidden, RandomEffects
 from rrbayes.core.families import FAMILIES, Family
 from rrbayes.core.likelihood import Structure
 from rrbayes.core.links import BINARY_LINKS, ORDINAL, Link, logit_for
@@ -58,6 +58,12 @@ class Variable:
             return {"prevalence" if name is None else f"prevalence[{name}]": self.codes == 1}
         stem = "" if name is None else f"{name}="
         return {f"prevalence[{stem}{own}]": self.codes == k for k, own in enumerate(self.labels)}
+
+
+class RandomColumn(NamedTuple):
+    name: str
+    group: str
+    bracket: int  # columns of one bracket are correlated
 
 
 class Specification:
@@ -113,7 +119,7 @@ class Specification:
             self._add_trait("trait", self.trait, sides[0][1], [])
         else:
             self._add_items([terms for _, terms in sides], independent)
-        self._add_random_intercept()
+        self._add_random_effects()
         self._read_outcome(outcome, family, scale)
         self.unknown_terms = {u: formulas.right_side(u.formula) for u in self.design.unknowns}
         for terms in self.unknown_terms.values():
@@ -152,7 +158,7 @@ class Specification:
         indices = tuple(range(first, len(self.trait_parts)))
         self.traits.append(Hidden(indices, link, variant, tuple(variable.codes.tolist())))
 
-    def _add_random_intercept(self) -> None:
+    def _add_random_effects(self) -> None:
         self.group, self.random = None, None
         if not self.random_terms:
             return
@@ -161,12 +167,38 @@ class Specification:
                 "Random effects need one trait with two states, or link='ordinal'. For several "
                 "items, use one row per answer: 'answer ~ item + (1 | person)'."
             )
-        if [terms for terms, _ in self.random_terms] == ["1"]:
-            self.group, self.random = (
-                self.random_terms[0][1],
-                RandomIntercept(len(self.trait_parts)),
-            )
-            self.trait_parts.append(Part((f"log_sd[{self.group}]",), formulas.right_side("1"), {}))
+        for terms, _ in self.random_terms:
+            self._check_names(terms, [])
+        first, columns = len(self.trait_parts), self.random_columns
+        names = [f"log_sd[{column.name}]" for column in columns]
+        links = []
+        for (k, a), (j, b) in itertools.combinations(enumerate(columns), 2):
+            if a.bracket == b.bracket:
+                links.append((j, k, first + len(names)))
+                names.append(f"link[{a.name}, {b.name}]")
+        self.trait_parts += [Part((name,), formulas.right_side("1"), {}) for name in names]
+        self.random = RandomEffects(tuple(range(first, first + len(columns))), tuple(links))
+        if [column.name for column in columns] == [columns[0].group]:
+            self.group = columns[0].group
+
+    @property
+    def random_columns(self) -> list[RandomColumn]:
+        return [
+            RandomColumn(f"{group}: {term}" if term.degree else group, group, bracket)
+            for bracket, (terms, group) in enumerate(self.random_terms)
+            for term in terms.terms
+        ]
+
+    def pairs(self) -> tuple[list[tuple[str, str]], np.ndarray]:
+        """Each pair of yes/no traits, and the states in its table's cells, [pairs, 4, states]."""
+        binary = [name for name, item in self.items.items() if item.is_binary]
+        if not (pairs := list(itertools.combinations(binary, 2))):
+            raise InputError("Associations need a model of two or more yes/no questions.")
+        cells = np.array([2 * self.items[a].codes + self.items[b].codes for a, b in pairs])
+        cells = (cells[:, None] == np.arange(4)[:, None]).astype(float)
+        if not cells.any(2).all():
+            raise InputError("The design rules out some combinations, which fixes the association.")
+        return pairs, cells
 
     def _link(self, variable: Variable) -> Link:
         check_option("link", self.link, [*BINARY_LINKS, "ordinal"])
@@ -245,6 +277,7 @@ class Specification:
             *(p.terms for p in self.trait_parts),
             *self.outcome_terms,
             *self.unknown_terms.values(),
+            *(terms for terms, _ in self.random_terms),
         ]
         declared = {name for terms in sides for name in terms.declared_categories}
         return {n: n in declared for terms in sides for n in terms.variables if n not in self.items}

@@ -61,3 +61,62 @@ def test_reference(case):
     fit = rb.Model(case["formula"], design).fit(data)
     table = pd.concat([fit.coefficients.loc["trait"], fit.group_sd()])
     assert_matches(table, fit.loglik, fit.n, case["tight_optimum"])
+
+
+@pytest.mark.slow
+def test_the_posterior_of_a_random_intercept_agrees_with_the_fit():
+    data, model = grouped_survey(1, 300, 20, 1.0), rb.Model("y ~ x + (1 | id)", FORCED)
+    fit, posterior = model.fit(data), model.sample(data, seed=1)
+    ours, theirs = (
+        pd.concat([r.prevalence(), r.group_sd(), r.effects(), r.coefficients.loc["trait"]])
+        for r in (fit, posterior)
+    )
+    assert (np.abs(theirs["estimate"] - ours["estimate"]) < 0.3 * ours["se"]).all()
+    np.testing.assert_allclose(theirs["se"], ours["se"], rtol=0.1)
+    np.testing.assert_allclose(
+        posterior.group_effects().loc["id", "estimate"], fit.group_effects()["estimate"], atol=0.08
+    )
+    plain = rb.Model("y ~ x", FORCED).sample(data, seed=1)
+    assert rb.compare({"plain": plain, "groups": posterior}).index[0] == "groups"
+    assert posterior.check()["p_value"].between(0.1, 0.9).all()
+
+
+@pytest.mark.slow
+def test_crossed_effects_and_correlated_slopes():
+    rng = np.random.default_rng(2)
+    data = pd.DataFrame(
+        {
+            "id": np.repeat(np.arange(150), 40),
+            "item": np.tile(np.arange(40), 150),
+            "x": rng.normal(size=6000),
+        }
+    )
+    own = rng.multivariate_normal([0, 0], [[1, 0.4], [0.4, 0.64]], 150)[data["id"]]
+    by_item = rng.normal(0, 0.6, 40)[data["item"]]
+    eta = -0.5 + own[:, 0] + (0.5 + own[:, 1]) * data["x"] + by_item
+    data["y"] = forced(rng, rng.logistic(size=6000) < eta, 0.05, 0.05)
+    design = rb.designs.forced_response(p_forced_yes=0.05, p_forced_no=0.05)
+    model = rb.Model("y ~ x + (1 + x | id) + (1 | item)", design)
+    with pytest.raises(rb.InputError, match="use model.sample"):
+        model.fit(data)
+    posterior = model.sample(data, seed=1)
+    print(posterior)
+    table = pd.concat([posterior.group_sd(), posterior.coefficients.loc["trait"]])
+    assert (np.abs(table["estimate"] - [1, 0.8, 0.6, 0.5, -0.5, 0.5]) < 3 * table["se"]).all()
+    truth = special.expit(0.5 + np.sqrt(1 + 4 * 0.4 + 4 * 0.64 + 0.36) * GRID) @ DENSITY
+    estimate, se = posterior.predict({"x": [2]}).iloc[0, :2]
+    assert abs(estimate - truth) < 3 * se
+    assert np.corrcoef(posterior.group_effects().loc["id: x", "estimate"], own[::40, 1])[0, 1] > 0.7
+
+
+def test_random_terms_are_read_as_in_lme4():
+    def parts(formula):
+        return [part.names[0] for part in rb.Model(formula, FORCED).spec.trait_parts][1:]
+
+    assert parts("y ~ (1 | id)") == ["log_sd[id]"]
+    assert (
+        parts("y ~ (x || id) + x")
+        == parts("y ~ x + (1 | id) + (0 + x | id)")
+        == ["log_sd[id]", "log_sd[id: x]"]
+    )
+    assert parts("y ~ x + (x | id)")[-1] == "link[id, id: x]"

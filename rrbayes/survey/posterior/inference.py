@@ -18,9 +18,8 @@ from rrbayes.core import priors
 from rrbayes.core.fitting import Setup
 from rrbayes.core.likelihood import Problem
 from rrbayes.core.priors import Prior
-from rrbayes.errors import InputError
 from rrbayes.precision import float64
-from rrbayes.survey.posterior.priors import Priors, read_priors
+from rrbayes.survey.posterior.priors import Priors, read_priors, slope_scales
 from rrbayes.survey.prepare import Prepared
 
 _SCATTERED_STARTS = 12
@@ -36,8 +35,6 @@ class Target:
     @classmethod
     @float64
     def of(cls, prepared: Prepared, given: Any) -> "Target":
-        if prepared.spec.random_terms:
-            raise InputError("Posteriors do not take random effects. Use model.fit.")
         return cls(prepared, read_priors(prepared, given))
 
     @cached_property
@@ -55,11 +52,29 @@ class Target:
         """A run and its `theta`, with the prior raised to `power`, or without the data if None."""
         prior, starts = self.located
         model = self.prepared.on_device, jax.device_put(prior)
+        if (sizes := self.prepared.problem.cluster_sizes) is not None:
+            return self._with_effects(model, len(sizes), settings, power)
         density = Partial(priors.log_prior, *model)
         if power is not None:
             density = Partial(priors.log_posterior, *model, np.float64(power))
         run = sampling.sample(density, find_modes(density, starts), settings)
         return run, map_draws(Partial(priors.theta_of, *model), run.flat)
+
+    def _with_effects(
+        self, model: tuple[Problem, Prior], effects: int, settings: Settings, power: float | None
+    ) -> tuple[Run, np.ndarray]:
+        """The standardised random effects are sampled too, and follow the rest in `theta`."""
+        start, random = self.located[1][0].copy(), self.prepared.spec.random
+        assert random is not None
+        places = [self.prepared.problem.part_slices[part].start for part in random.sds]
+        start[places] = np.log(0.5 / slope_scales(self.prepared))
+        weights = np.float64(power is not None), np.float64(1 if power is None else power)
+        density = Partial(priors.log_posterior_with_effects, *model, *weights)
+        run = sampling.sample_wide(
+            density, np.append(start, np.zeros(effects)), len(start), settings
+        )
+        theta = map_draws(Partial(priors.theta_of, *model), run.flat[:, : len(start)])
+        return run, np.hstack([theta, run.flat[:, len(start) :]])
 
 
 @jax.jit

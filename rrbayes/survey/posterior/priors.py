@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 import pandas as pd
-from numpyro.distributions import Distribution, biject_to, constraints
+from numpyro.distributions import Distribution, HalfNormal, biject_to, constraints
 
 from rrbayes.core.factors import Amount, Hidden
 from rrbayes.core.priors import Logged, Means, Neutral, Plain, Prior, Scale, Shares, Site
@@ -39,9 +39,10 @@ class Priors:
     prior: Prior
     sds: np.ndarray  # of the standardised coefficients, by default
     own: dict[str, str]
+    defaults: dict[str, str]  # those that are set by name, as the user's are
 
     def table(self, centre: np.ndarray) -> pd.DataFrame:
-        prepared, rows = self.prepared, dict(self.own)
+        prepared, rows = self.prepared, self.defaults | self.own
         labels = coefficient_names(prepared)
         for each in self.prior.neutral:
             size, weight = len(each.places), each.concentration
@@ -71,6 +72,14 @@ def read_priors(prepared: Prepared, given: Mapping[str, Any] | None) -> Priors:
             "{'prevalence': numpyro.distributions.Beta(2, 8)}."
         )
     given, to_theta = dict(given or {}), np.linalg.inv(prepared.to_standardised)
+    own = given
+    terms = zip(prepared.spec.random_columns, slope_scales(prepared), strict=True)
+    defaults = {
+        f"sd[{term.name}]": HalfNormal(1.5 / scale)
+        for term, scale in terms
+        if f"log_sd[{term.name}]: Intercept" not in given
+    }
+    given = defaults | given
     slots = list(_slots(prepared, to_theta, given)) if given else []
     known = [name for slot in slots for name in slot.names]
     if unknown := [name for name in given if name not in known]:
@@ -98,9 +107,17 @@ def read_priors(prepared: Prepared, given: Mapping[str, Any] | None) -> Priors:
     precision = sds**-2.0
     precision[[*taken, *(place for each in neutral for place in each.places)]] = 0
     arrays: Any = to_theta, prepared.to_standardised, np.zeros(len(sds)), precision
-    own = {name: _shown(law) for name, law in given.items()}
+    shown = [{name: _shown(law) for name, law in laws.items()} for laws in (own, defaults)]
     prior = Prior(*arrays, neutral, tuple(sites), bool(prepared.spec.covariates))  # pyright: ignore
-    return Priors(prepared, prior, sds, own)
+    return Priors(prepared, prior, sds, *shown)
+
+
+def slope_scales(prepared: Prepared) -> np.ndarray:
+    """The root mean square of each random term's covariate."""
+    rows = prepared.problem.rows
+    if rows.loading is None:
+        return np.ones(len(prepared.spec.random_columns))
+    return np.sqrt(rows.loading**2 @ rows.weight / rows.weight.sum())
 
 
 def _default_sds(prepared: Prepared) -> np.ndarray:
@@ -115,6 +132,8 @@ def _default_sds(prepared: Prepared) -> np.ndarray:
             slope = 1.0
         hidden = {str(t) for t in part.terms.terms if set(term_variables(t)) & set(part.variants)}
         intercept = 5 if k in prepared.hidden_parts else 2.5
+        if (random := prepared.spec.random) is not None and k in random.parts:
+            intercept = 0.7  # for a correlation, close to the LKJ(2) prior
         sds.append(
             [
                 intercept if owner == "1" else slope / 2 if owner in hidden else slope
@@ -146,6 +165,10 @@ def _slots(prepared: Prepared, to_theta: np.ndarray, given: Mapping[str, Any]) -
         yield _Slot([names[j]], [j], Plain(), readout[[j]])
     yield from _share_slots(prepared, unit)
     outcome, slices = prepared.problem.structure.outcome, prepared.problem.part_slices
+    if (random := prepared.spec.random) is not None:
+        for term, part in zip(prepared.spec.random_columns, random.sds, strict=True):
+            where = slices[part]
+            yield _Slot([f"sd[{term.name}]"], [where.start], Logged(), readout[where], _POSITIVE)
     if isinstance(outcome, Amount) and outcome.scale_part is not None:
         where = slices[outcome.scale_part]
         if names[where] == ["scale: Intercept"]:

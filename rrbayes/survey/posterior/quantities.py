@@ -26,12 +26,19 @@ from rrbayes.survey.specification import Events
 _ROWS = 256
 
 
+def reweighted(weight: Array, cluster: Array | None, pool: Array, number: Array) -> Array:
+    """One draw's weights. The rows of a cluster of the first random term move together."""
+    if cluster is None:
+        return bootstrap_weights(weight, pool, number)
+    return weight * bootstrap_weights(jax.numpy.ones_like(weight), pool, number)[cluster[0]]
+
+
 def _averaged(
     make: Partial, problem: Problem, groups: Array, pool: Array | None, theta: Array, number: Array
 ) -> Array:
     """The estimand `make(problem)` in each group, [groups, quantities]."""
     estimand, weight = make(problem), problem.rows.weight
-    weight = weight if pool is None else bootstrap_weights(weight, pool, number)
+    weight = weight if pool is None else reweighted(weight, problem.rows.cluster, pool, number)
     features = estimand.features(linear_predictors(theta, problem), problem)
     if (group := problem.rows.group) is None:
         return estimand.finish(features @ weight / weight.sum())[None]

@@ -48,7 +48,12 @@ def summary(posterior: "Posterior", level: float) -> Summary:
         "seed": str(posterior.seed),
         "intervals": f"{100 * level:g}%, equal-tailed; estimate and se are the mean and sd",
     }
-    tables = {"Prevalence": posterior.prevalence(level=level)}
+    among = " among compliers" * bool(prepared.spec.noncompliance)
+    tables = {f"Prevalence{among}": posterior.prevalence(level=level)}
+    if prepared.spec.has_one_compliance:
+        tables["Shares of everyone"] = posterior.compliance(level=level)
+    if prepared.spec.random is not None:
+        tables["Standard deviation between groups"] = posterior.group_sd(level=level)
     if posterior.has_data and prepared.respondents.unbiased is not None and posterior.n > 1:
         tables["Unconstrained (moment) estimate"] = posterior.unconstrained(level=level)
     if prepared.spec.events:

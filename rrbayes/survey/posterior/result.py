@@ -1,6 +1,6 @@
 """The result of sampling a model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -14,9 +14,10 @@ from rrbayes.bayes.draws import map_draws, posterior_table
 from rrbayes.bayes.sampling import Run, Settings
 from rrbayes.errors import InputError, check_level
 from rrbayes.precision import float64
+from rrbayes.survey.effects import Kind, marginal_comparisons, stated_comparison
 from rrbayes.survey.moments import unconstrained
 from rrbayes.survey.natural import Population, population
-from rrbayes.survey.posterior import predictive, quantities, report
+from rrbayes.survey.posterior import derived, predictive, quantities, report
 from rrbayes.survey.posterior.inference import Target
 from rrbayes.survey.posterior.priors import coefficient_names
 from rrbayes.survey.prepare import Prepared
@@ -143,6 +144,45 @@ class Posterior(Summarised):
         """A prediction from each row's covariates. See `Fit.predict`."""
         return quantities.predict(self.prepared, self.theta, data, scale, level)
 
+    def effects(
+        self,
+        variables: str | Sequence[str] | None = None,
+        *,
+        kind: Kind = "difference",
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """Average marginal effects on the probability of the trait. See `Fit.effects`."""
+        comparisons = marginal_comparisons(self.prepared, variables, kind)
+        return posterior_table(
+            derived.effects(self.prepared, comparisons, kind, self.theta, self.seed), level
+        )
+
+    def contrast(
+        self,
+        treated: Mapping[str, Any],
+        reference: Mapping[str, Any],
+        *,
+        kind: Kind = "difference",
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """The prevalence if everyone had the `treated` covariate values, against `reference`."""
+        comparisons = [stated_comparison(self.prepared, treated, reference, kind)]
+        return posterior_table(
+            derived.effects(self.prepared, comparisons, kind, self.theta, self.seed), level
+        )
+
+    def associations(self, *, level: float = 0.95) -> pd.DataFrame:
+        """The correlation and odds ratio of each pair of hidden yes/no traits."""
+        return posterior_table(derived.associations(self.prepared, self.theta, self.seed), level)
+
+    def group_sd(self, *, level: float = 0.95) -> pd.DataFrame:
+        """The random effects' standard deviations and correlations."""
+        return posterior_table(derived.group_sds(self.prepared, self.theta), level)
+
+    def group_effects(self, *, level: float = 0.95) -> pd.DataFrame:
+        """Each group's random intercept and slopes."""
+        return posterior_table(derived.group_effects(self.prepared, self.theta), level)
+
     def unconstrained(self, *, level: float = 0.95) -> pd.DataFrame:
         """The moment estimate of the prevalence, which no prior or bound holds inside [0, 1]."""
         return unconstrained(self.prepared.respondents, self.prepared.spec.design, level)
@@ -239,7 +279,7 @@ class Posterior(Summarised):
 
     @cached_property
     def _coefficients(self) -> pd.DataFrame:
-        values = self.theta @ self.prepared.to_coefficients.T
+        values = self.theta[:, : len(self.prepared.labels)] @ self.prepared.to_coefficients.T
         return pd.DataFrame(values, self.run.index, self.prepared.labels)
 
     @cached_property
