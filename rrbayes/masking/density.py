@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from rrbayes.canvas import axes_or_new
 from rrbayes.core.intervals import share_interval
-from rrbayes.errors import InputError, RRBayesError
+from rrbayes.errors import InputError
 from rrbayes.masking.cells import Cells, invert
 from rrbayes.masking.check import Check, Released
 from rrbayes.masking.inputs import points, probabilities
@@ -135,12 +135,7 @@ class Density(Summarised):
 
     def plot(self, ax: "Axes | None" = None, level: float = 0.95) -> "Axes":
         """Draw the density and its band over the central 99% of values, and mark point masses."""
-        if ax is None:
-            try:
-                ax = import_module("matplotlib.pyplot").subplots(layout="constrained")[1]
-            except ModuleNotFoundError as error:
-                raise RRBayesError('Plots need matplotlib: pip install ".[plot]"') from error
-        assert ax is not None
+        ax = axes_or_new(ax)
         low, high = self.quantile([0.005, 0.995])
         margin = (high - low) / 25
         x = np.linspace(low - margin, high + margin, 600)
