@@ -66,9 +66,8 @@ def bourke_rows():
             peer = textbook_em(data["answer"].to_numpy(bool), data["x"].to_numpy())
             np.testing.assert_allclose(found[["prevalence", "mean[0]", "mean[1]"]], peer, 1e-5)
         yield row(f"Bourke, {estimator}", cold, ours, "NumPy EM", theirs)
-    print(
-        f"Ten times the replicates: {seconds(lambda: job(200_000), 1) / seconds(lambda: job(20_000)):.1f} times as long"
-    )
+    growth = seconds(lambda: job(200_000), 1) / seconds(lambda: job(20_000))
+    print(f"Ten times the replicates take {growth:.1f} times as long.")
 
 
 def regression_row():

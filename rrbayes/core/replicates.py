@@ -12,6 +12,7 @@ from jax.scipy.special import gammaln
 from rrbayes.core.factors import Amount
 from rrbayes.core.fitting import Setup
 from rrbayes.core.likelihood import Problem
+from rrbayes.core.small import FEW, fold
 
 
 def take_rows(problem: Problem, rows: Array, weight: Array) -> Problem:
@@ -83,9 +84,11 @@ def rebase(problem: Problem, setup: Setup) -> Rebased:
         root = jnp.linalg.cholesky(gram)
         repeated = ~(jnp.diag(root) ** 2 > 1e-11 * gram[0, 0]).all()
         rotation = solve_triangular(jnp.where(repeated, identity, root), identity, lower=True)
-        rotated = (rotation[:, :, None] * matrix[:, None]).sum(2)
+        rotated = (
+            rotation @ matrix if len(root) > FEW else fold(rotation[..., None] * matrix[:, None], 2)
+        )
         matrices.append(unit * rotated)
-        projectors.append((rotated * share).sum(2) / unit)
+        projectors.append((matrix @ share) @ rotation.T / unit)
         reaches += [jnp.abs(rotated * (share > 0)).max((0, 2))] * columns
         backs += [unit * rotation.T] * columns
         singular |= repeated

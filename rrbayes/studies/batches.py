@@ -19,9 +19,9 @@ def lanes_for(cost: int) -> int:
     return 2 ** int(np.log2(max(room // cost, 1)))
 
 
-def workers() -> int:
+def _workers() -> int:
     """Batches in flight. XLA does not spread so small a program over a CPU's cores itself."""
-    cores = os.cpu_count() or 1 if jax.default_backend() == "cpu" else 0
+    cores = (os.cpu_count() or 1) if jax.default_backend() == "cpu" else 0
     return max(cores, 2 * jax.local_device_count())
 
 
@@ -41,7 +41,7 @@ def map_replicates(
         run = float64(lambda copy, batch: np.array(_batch(copy, batch)))
         # The first batch compiles the program, which the others then share.
         first = run(copies[-1], batches[0])
-        with ThreadPoolExecutor(workers()) as pool:
+        with ThreadPoolExecutor(_workers()) as pool:
             rest = pool.map(run, itertools.cycle(copies), batches[1:])
             return np.concatenate([first, *rest])[: len(own)]
 

@@ -56,8 +56,8 @@ _NOTES = [
     "Lin: each printed row is one sample, and ours is the median over samples, with the least and "
     "greatest in the rows 'from' and 'to'. Min and max are those of as many synthetic values as "
     "there are records. KS is the largest gap to the true values' distribution function.",
-    "Lin: the printed 'cor.' is not a correlation of densities, as the text says. It matches that "
-    "of sorted synthetic and sorted true values, which we print. It ignores location and scale.",
+    "Lin: the text calls 'cor.' a correlation of densities, but its figures match that of sorted "
+    "synthetic and sorted true values, which we print. It ignores location and scale.",
     "Lin: the printed rows are not eq. 6 alone. The authors' package MaskDensity14 also applies a "
     "moving average on a 512-point grid, which reproduces Table 3's quartiles. We print eq. 6, "
     "with its negative parts cut away and its mass rescaled.",
@@ -89,7 +89,7 @@ def compare(samples: int, revenue: np.ndarray | None, seed: int) -> Summary:
         table = found.replicates().pivot(
             index=["estimator", "replicate"], columns="quantity", values="estimate"
         )
-        return table[list(_COLUMNS)].set_axis(list(_COLUMNS.values()), axis=1)
+        return table.reindex(columns=list(_COLUMNS)).rename(columns=_COLUMNS)
 
     fixed = {name: _AS_LIN | {"order": printed[-1]} for name, printed in _TABLE_1.items()}
     by_noise = {
@@ -169,4 +169,4 @@ def _beside(rows: dict[str, tuple[tuple[float, ...], pd.DataFrame]]) -> pd.DataF
         table[name, "ours"] = ours.median()
         if not np.allclose(ours.min(), ours.max()):
             table[name, "from"], table[name, "to"] = ours.min(), ours.max()
-    return pd.DataFrame(table).T[list(_COLUMNS.values())]
+    return pd.DataFrame(table).T.reindex(columns=list(_COLUMNS.values()))

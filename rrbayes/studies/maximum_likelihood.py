@@ -126,11 +126,12 @@ class _Fitter:
         means = (rows.matrices[part].mean(0) @ rows.weight / n for part in self.trait_parts)
         effective = n / jnp.stack([mean @ mean for mean in means]).max()
         by_itself = effective < n * (1 + 1e-6)
+        measured = measure(quantities.shares)
         shares = fitted_shares(
-            measure(quantities.shares),
+            measured,
             effective,
             self.z,
-            mean_device_variance(tally, self.device),
+            mean_device_variance(tally, self.device[:, : measured.value.shape[1]]),
             cautious=by_itself & (len(optimum.theta) >= len(problem.log_device)),
             extrapolated=~by_itself & (not self.saturated),
         )
@@ -150,11 +151,8 @@ class _Fitter:
             return self._wald(transform @ optimum.theta, se)
         loose = verdict.moves_on_flat(optimum, transform)
         table = self._wald(transform @ optimum.theta, jnp.where(loose, jnp.inf, se))
-        states = (self.quantities.members * self.quantities.given)[
-            len(self.quantities.share_names) :
-        ]
         chances = jnp.exp(log_prior_state(linear_predictors(optimum.theta, problem), problem))
-        vanished = ((states @ chances < VANISHED) & (problem.rows.weight > 0)).any()
+        vanished = ((self.quantities.states @ chances < VANISHED) & (problem.rows.weight > 0)).any()
         neutral = fitting.neutral_start(problem, setup)
         limits = verdict.headings(optimum, transform, neutral, vanished, self.trait_size)
         return table._replace(estimate=jnp.where(loose, limits, table.estimate))

@@ -50,17 +50,22 @@ class Quantities:
 
     @property
     def shares(self) -> Estimand:
-        return estimands.shares(self.members, self.given)
+        """The named shares and, if there is an outcome, those of the trait's states."""
+        count = None if self.outcome_names else len(self.share_names)
+        return estimands.shares(self.members[:count], self.given[:count])
+
+    @property
+    def states(self) -> Array:
+        return (self.members * self.given)[len(self.share_names) :]
 
     def by_state(self, problem: Problem) -> Estimand:
-        states = (self.members * self.given)[len(self.share_names) :]
-        return estimands.outcome_by_state(states, problem)
+        return estimands.outcome_by_state(self.states, problem)
 
     def natural(self, problem: Problem) -> Estimand:
         """The named shares and the outcome by state."""
         shares, named = self.shares, len(self.share_names)
         if not self.outcome_names:
-            return Estimand(shares.features, lambda means: shares.finish(means)[:named])
+            return shares
         by_state, events = self.by_state(problem), len(self.members)
 
         def finish(means: Array) -> Array:

@@ -27,7 +27,7 @@ def reproduce(
     replicates
         Surveys for each row of Bourke's table. The default is 10,000; the paper has 400.
     samples
-        Masked samples for each row of Lin's tables. The default is 40; the paper has one.
+        Masked samples for each row of Lin's tables. The default is 20; the paper has one.
     eia
         A CSV file of the EIA data with the column OTHREVENUE, for Lin's Table 3.
     seed
@@ -45,7 +45,7 @@ def reproduce(
     if paper != "lin":
         parts.append(bourke.compare(10_000 if replicates is None else replicates, seed))
     if paper != "bourke":
-        parts.append(lin.compare(samples or 40, revenue, seed))
+        parts.append(lin.compare(samples or 20, revenue, seed))
     return Summary(
         "The papers' tables, rerun",
         {name: fact for part in parts for name, fact in part.facts.items()} | {"seed": str(seed)},

@@ -178,7 +178,9 @@ class Study:
                 f"Up to {lost:,} replicates of a row gave no finite estimate. Its mean, sd and "
                 "rmse describe only the rest."
             )
-        tables = {"Results": table.set_index(labels)[shown].dropna(axis=1, how="all")}
+        tables = {
+            "Results": table.set_index(labels).reindex(columns=shown).dropna(axis=1, how="all")
+        }
         facts = {**self.facts, "replicates": f"{count:,}"}
         return Summary("Simulation study", facts, tables, notes)
 

@@ -1,12 +1,13 @@
 """Running a study's scenarios block by block, with a progress bar and a checkpoint."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from os import PathLike
 from typing import Any, Protocol
 
 import jax
 import numpy as np
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from rrbayes.errors import check_integer
 from rrbayes.studies.checkpoint import Checkpoint
@@ -18,7 +19,7 @@ MAX_REPLICATES = 2**31 - 1
 class Scenario(Protocol):
     """One point of a study's grid."""
 
-    @property
+    @cached_property
     def layout(self) -> Layout: ...
 
     @property
@@ -50,7 +51,7 @@ def run_study(
     store = None if checkpoint is None else Checkpoint(checkpoint, {**facts, "grid": grid})
     results, hidden = [], not progress or jax.process_index() > 0
     total = replicates * len(scenarios)
-    with tqdm(total=total, unit=" replicates", delay=2, leave=False, disable=hidden or None) as bar:
+    with tqdm(total=total, unit=" replicates", delay=2, leave=False, disable=hidden) as bar:
         for number, scenario in enumerate(scenarios):
             draws, done = Draws.empty(scenario.layout, replicates), 0
             for block in store.blocks(number, scenario.run) if store else ():

@@ -24,7 +24,7 @@ from rrbayes.studies.results import Study
 from rrbayes.studies.runner import check_run, run_study
 from rrbayes.studies.setting import Setting
 from rrbayes.studies.surveys import SurveyScenario
-from rrbayes.studies.truth import is_prior
+from rrbayes.studies.truth import is_prior, shown
 from rrbayes.survey.report import model_facts
 
 Binder = Callable[[Context], Estimator]
@@ -91,7 +91,7 @@ def simulate(
     chunk
         Replicates on each device at a time. The default suits the device.
     progress
-        Whether a long study shows a progress bar on a terminal or in a notebook.
+        Whether a long study shows a progress bar.
     """
     check_run(replicates, seed)
     check_level(level)
@@ -108,11 +108,12 @@ def simulate(
         known = Quantities.of(population.fitted)
         for place, values in truths:
             setting = Setting.of(population, values)
+            point = {name: shown(v) if is_prior(v) else v for name, v in place.items()}
             for size in ns:
                 context = Context(population.fitted, known, population.frame, size, level)
                 bound = {name: bind(context) for name, bind in binders.items()}
                 wanted = _choose(quantities, [*known.share_names, *values], bound)
-                labels = dict([*label, *origin, *place.items()], n=size)
+                labels = dict([*label, *origin, *point.items()], n=size)
                 scenarios.append(
                     SurveyScenario(
                         labels, fitted.spec, setting, context, bound, wanted, seed, chunk
@@ -126,7 +127,7 @@ def simulate(
             facts |= {f"{prefix}{name}{tag}": text for name, text in own.items()}
     shared = {name: value for name, value in truths[0][1].items() if name not in truths[0][0]}
     if shared:
-        facts["truth"] = ", ".join(f"{name} = {_shown(value)}" for name, value in shared.items())
+        facts["truth"] = ", ".join(f"{name} = {shown(value)}" for name, value in shared.items())
     facts |= {"intervals": f"{100 * level:g}%", "seed": str(seed)}
     return run_study(scenarios, replicates, facts, checkpoint, progress)
 
@@ -167,16 +168,9 @@ def _binders(estimators: Any) -> dict[str, Binder]:
     def binder(choice: Any) -> Binder:
         if isinstance(choice, Method):
             return choice.bind
-        if callable(choice):
+        if isinstance(choice, Callable):
             return partial(custom, choice)
         check_option("estimators", choice, ESTIMATORS)
         return ESTIMATORS[choice]
 
     return {str(name): binder(choice) for name, choice in estimators.items()}
-
-
-def _shown(value: Any) -> str:
-    if not is_prior(value):
-        return f"{value:.12g}"
-    given = (f"{name}={getattr(value, name)}" for name in value.arg_constraints)
-    return f"{type(value).__name__}({', '.join(given)})"

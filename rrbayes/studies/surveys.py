@@ -12,8 +12,9 @@ import pandas as pd
 from jax import Array
 
 from rrbayes.core.verdict import Status
+from rrbayes.errors import InputError
 from rrbayes.precision import float64
-from rrbayes.studies.batches import lanes_for, map_replicates, workers
+from rrbayes.studies.batches import lanes_for, map_replicates
 from rrbayes.studies.estimators import Context, Estimator, Result
 from rrbayes.studies.population import recorded
 from rrbayes.studies.quantities import STATIC
@@ -37,18 +38,18 @@ class Replicate:
     estimators: tuple[Callable[[Sample], Result], ...]
 
     def sample(self, number: Array) -> tuple[Sample, Array]:
-        """The data, and the true value of each wanted quantity if it is drawn."""
+        """The data and, under a prior, each wanted quantity's truth and whether it is possible."""
         root = jax.random.key(self.seed, impl="threefry2x32")
         for_truth, for_data = jax.random.split(jax.random.fold_in(root, number))
         if not isinstance(self.truth, Truth):
             return self.sampler.draw(for_data, jnp.asarray(self.truth)), jnp.zeros(0)
-        theta, values = self.truth.draw(for_truth)
+        theta, values, reached, _ = self.truth.draw(for_truth)
         named = dict(zip(self.truth.quantities.names, values, strict=True))
-        truth = jnp.stack([named.get(name, jnp.nan) for name in self.wanted])
+        truth = jnp.stack([*(named.get(name, jnp.nan) for name in self.wanted), reached])
         return self.sampler.draw(for_data, theta), truth
 
     def __call__(self, number: Array) -> Array:
-        """One flat vector, since each separate output costs a transfer: see `SurveyScenario`."""
+        """Each estimator's status, doubt and table, then the truth: one array is one transfer."""
         sample, truth = self.sample(number)
         each = zip(self.estimators, self.picks, strict=True)
         return jnp.concatenate(
@@ -116,7 +117,7 @@ class SurveyScenario:
 
     @property
     def block(self) -> int:
-        return self.lanes * workers() * jax.process_count() * (32 if self.lanes < 2**14 else 2)
+        return self.lanes * jax.device_count() * min(max(2**19 // self.lanes, 4), 256)
 
     @float64
     def run(self, replicates: np.ndarray) -> Draws:
@@ -133,6 +134,11 @@ class SurveyScenario:
             statuses += [own[:, 0]] * count
         truth = packed[:, start:]
         if self.layout.truth is None:
+            if not truth[:, -1].all():
+                raise InputError(
+                    f"In replicate {replicates[truth[:, -1].argmin()]} the prior in truth= drew "
+                    "values that the model cannot have. Truncate it to their possible range."
+                )
             truth = truth[:, [self.wanted.index(name) for _, name in self.layout.rows]]
         return Draws(np.concatenate(tables, 1), np.stack(statuses, 1).astype(np.int8), truth)
 
@@ -145,7 +151,7 @@ class SurveyScenario:
         for (name, values), coding in zip(
             recorded(spec, answer[who]).items(), spec.design.codings, strict=True
         ):
-            meanings = (spec.answers or {}).get(name, spec.answers or {})
+            meanings: Any = (spec.answers or {}).get(name, spec.answers or {})
             typed = {coding.position(m): own for own, m in meanings.items() if m is not None}
             frame[name] = values.map(lambda v, c=coding, t=typed: t.get(c.position(v), v))
         if spec.outcome is not None:

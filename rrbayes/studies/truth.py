@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +21,13 @@ EDGE = 1e-13
 PILOT_DRAWS = 1024
 
 
+class Drawn(NamedTuple):
+    theta: Array
+    values: Array  # of every quantity
+    reached: Array  # whether `theta` gives the values asked for
+    jacobian: Array  # of those
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Truth:
@@ -32,13 +39,8 @@ class Truth:
     people: Problem
     real: Array  # which parameters are in the outcome's units
 
-    def draw(self, key: Array) -> tuple[Array, Array]:
-        """The parameters, and the value of every quantity."""
-        theta, _, _ = self.solve(key)
-        return theta, self.quantities.values(theta, self.people)
-
-    def solve(self, key: Array) -> tuple[Array, Array, Array]:
-        """The parameters, the values asked for, and their Jacobian."""
+    def draw(self, key: Array) -> Drawn:
+        """Solve for the parameters by Newton's method, which serves every model and scale."""
         keys = jax.random.split(key, len(self.given))
         wanted = jnp.stack(
             [v.sample(k) if is_prior(v) else v for v, k in zip(self.given, keys, strict=True)]
@@ -62,7 +64,9 @@ class Truth:
         size = len(self.real)
         first = (jnp.zeros(size), jnp.zeros((len(goal), size)), jnp.ones(()), jnp.zeros((), int))
         last = jax.lax.while_loop(lambda s: (s[2] > 1e-9) & (s[3] < 100), newton, first)
-        return last[0], wanted, last[1]
+        values = self.quantities.values(last[0], self.people)
+        reached = jnp.allclose(values[chosen], wanted, rtol=1e-7, atol=1e-10)
+        return Drawn(last[0], values.at[chosen].set(wanted), reached, last[1])
 
     def _straighten(self, values: Array) -> Array:
         """The values on scales that are nearly linear in the parameters."""
@@ -90,13 +94,16 @@ def is_prior(value: object) -> bool:
     return hasattr(value, "sample") and hasattr(value, "batch_shape")
 
 
-@jax.jit
-def _pilot(truth: Truth, keys: Array) -> tuple[Array, ...]:
-    def one(key: Array) -> tuple[Array, ...]:
-        theta, wanted, jacobian = truth.solve(key)
-        return theta, truth.quantities.values(theta, truth.people), wanted, jacobian
+def shown(value: Any) -> str:
+    if not is_prior(value):
+        return f"{value:.12g}"
+    given = (f"{name}={getattr(value, name)}" for name in value.arg_constraints)
+    return f"{type(value).__name__}({', '.join(given)})"
 
-    return jax.lax.map(one, keys)
+
+@jax.jit
+def _pilot(truth: Truth, keys: Array) -> Drawn:
+    return jax.lax.map(truth.draw, keys)
 
 
 def read_truth(
@@ -118,7 +125,8 @@ def read_truth(
     values = tuple(value if is_prior(value) else float(value) for value in given.values())
     truth = Truth(tuple(given), values, quantities, people, jnp.asarray(real))
     keys = jax.random.split(jax.random.key(0), PILOT_DRAWS if truth.is_drawn else 1)
-    theta, found, wanted, jacobian = map(np.array, _pilot(truth, keys))
+    theta, found, reached, jacobian = map(np.array, _pilot(truth, keys))
+    wanted = found[:, [quantities.names.index(name) for name in given]]
 
     for name, own in zip(given, wanted.T, strict=True):
         low, high = {"share": (0, 1), "positive": (0, np.inf)}.get(truth.kind(name), (-np.inf,) * 2)
@@ -130,14 +138,12 @@ def read_truth(
             f"truth= gives {listing(given)}, which does not fix all {len(real)} of the model's "
             f"parameters. Add the rest, on either scale. {options}"
         )
-    chosen = [quantities.names.index(name) for name in given]
-    if (missed := ~np.isclose(found[:, chosen], wanted, rtol=1e-7, atol=1e-10)).any():
-        asked = dict(zip(given, wanted[missed.any(1)][0].round(6).tolist(), strict=True))
+    if not reached.all():
+        asked = dict(zip(given, wanted[~reached][0].round(6).tolist(), strict=True))
         raise InputError(
             f"No parameters of the model give the truth {asked}. Check that shares sum to 1 and "
             "that the formulas and family allow these values together."
         )
-    found[:, chosen] = wanted
     return truth, theta, found
 
 

@@ -167,9 +167,10 @@ def test_each_replicate_equals_a_single_fit(model, truth, covariates, n, statuse
         if table is None:
             assert ours[COLUMNS].isna().all(axis=None)
             continue
-        # At a boundary the search stops anywhere on a plateau, which moves the errors slightly.
-        close = {"converged": 1e-6, "boundary": 1e-3}[status]
-        np.testing.assert_allclose(ours[COLUMNS], table, rtol=close, atol=close / 100)
+        # A search stops within 1e-5 standard errors of a maximum, but anywhere on a plateau.
+        close = {"converged": 1e-5, "boundary": 1e-3}[status]
+        unit = np.where(np.isfinite(table["se"]) & (table["se"] > 0), table["se"], 1)[:, None]
+        np.testing.assert_allclose(ours[COLUMNS] / unit, table / unit, rtol=1e-9, atol=close)
         if simple:
             with warnings.catch_warnings(category=rb.DesignWarning, action="ignore"):
                 found = rb.moments(

@@ -136,6 +136,11 @@ def test_bayes_risk_and_paired_differences_match_closed_forms():
     within_error(study.summary().iloc[0], "sd", unbiased**0.5)
 
 
+def test_a_prior_that_seldom_leaves_its_range_is_refused():
+    with pytest.raises(rb.InputError, match="Truncate it"):
+        rb.simulate(PLAIN, {"prevalence": dist.Normal(0.2, 0.05)}, 50, 300_000, "moments")
+
+
 def test_regression_bound_matches_quadrature():
     model = rb.Model("y ~ x", FORCED)
     x = pd.DataFrame({"x": (np.arange(2000) + 0.5) / 1000})
@@ -200,9 +205,26 @@ def test_bourkes_bound_matches_to_the_digits_given():
     slopes = stories.jacobian(chances, [2, 3, 0.1])
     variances = np.diag(np.linalg.inv(slopes.T / chances([2, 3, 0.1]) @ slopes))
     np.testing.assert_allclose(found, np.sqrt(variances / np.c_[bourke.SIZES]), rtol=1e-8)
+    rounded = np.vectorize(lambda value: float(f"{value:.3g}"))(found)
     # The listed 0.163 is 0.16245 rounded twice.
-    found[-1, 0] = np.round(found[-1, 0], 4) + 1e-9
-    assert [[float(f"{value:.3g}") for value in row] for row in found] == BOUND
+    assert np.argwhere(rounded != BOUND).tolist() == [[4, 0]]
+    assert found[4, 0] == pytest.approx(0.1625, abs=5e-5)
+
+
+def textbook_m1(n, replicates):
+    """Eq. 3.2 and 3.3 in NumPy, on tables of counts, from the true values to convergence."""
+    x, yes = np.tile(np.arange(18), 2), np.repeat([0.15, 0.85], 18)
+    chances = 0.1 * yes * stats.poisson.pmf(x, 2) + 0.9 * (1 - yes) * stats.poisson.pmf(x, 3)
+    counts = np.random.default_rng(0).multinomial(n, chances / chances.sum(), replicates)
+    points, moving = np.tile([0.1, 2, 3], (replicates, 1)), np.arange(replicates)
+    for _ in range(5000):
+        (share, m1, m0), own = points[moving].T[..., None], counts[moving]
+        odds = share / (1 - share) * yes / (1 - yes) * (m1 / m0) ** x * np.exp(m0 - m1)
+        z = own * odds / (1 + odds)
+        new = np.c_[z.sum(1) / n, z @ x / z.sum(1), (own - z) @ x / (own - z).sum(1)]
+        moved, points[moving] = np.abs(new - points[moving]).max(1), new
+        moving = moving[moved > 1e-6]
+    return points[:, 1]
 
 
 @pytest.mark.slow
@@ -211,7 +233,10 @@ def test_bourkes_table_at_100_000_replicates():
     ratios = table("sd", "moments") / SIMPLE
     ratios[:2, 0] = 1  # heavy tails
     np.testing.assert_allclose(ratios, 1, atol=0.04)
-    np.testing.assert_allclose(table("sd", "ml"), CONVERGED, rtol=0.04)
+    # At n = 500 the maximum-likelihood m1 has heavy tails too, which 4,000 replicates understate.
+    expected = np.array(CONVERGED)
+    expected[0, 0] = textbook_m1(500, 40_000).std()
+    np.testing.assert_allclose(table("sd", "ml"), expected, rtol=0.04)
     for estimator in ("moments", "ml", "ml_wald"):
         np.testing.assert_allclose(table("coverage", estimator)[-1], 0.95, atol=0.01)
 
