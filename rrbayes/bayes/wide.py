@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -25,20 +25,20 @@ def _advance(
     state: Any,
     warm_up: int,
     thin: int,
-) -> tuple[Any, tuple[Array, ...]]:
+) -> tuple[Any, tuple[Any, ...]]:
     """One block of one chain, or without a `state` its first state."""
 
     def potential(point: dict[str, Array]) -> Array:
         return -log_density(_flat(point))
 
-    begin, step = hmc(potential, algo="NUTS")
+    begin, step = cast("Any", hmc(potential, algo="NUTS"))
     first = begin(
         start, warm_up, target_accept_prob=acceptance, dense_mass=[("dense",)], rng_key=key
-    )  # pyright: ignore
+    )
     if state is None:
         return first, ()
 
-    def iterate(state: Any, _: None) -> tuple[Any, tuple[Array, ...]]:
+    def iterate(state: Any, _: None) -> tuple[Any, tuple[Any, ...]]:
         state, diverging = jax.lax.scan(
             lambda s, _: ((s := step(s)), s.diverging), state, length=thin
         )

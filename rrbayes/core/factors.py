@@ -164,7 +164,7 @@ class RandomEffects:
     def root(self, predictors: Predictors) -> Array:
         """The Cholesky factor of the terms' covariance, [terms, terms, rows]."""
         sds = jnp.exp(jnp.concatenate([predictors[part][0] for part in self.sds]))
-        root = np.eye(len(sds))[..., None] * jnp.ones_like(sds)
+        root = jnp.eye(len(sds))[..., None] * jnp.ones_like(sds)
         for j, k, part in self.links:
             root = root.at[j, k].set(predictors[part][0, 0])
         if self.links:

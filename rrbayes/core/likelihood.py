@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from rrbayes.core.factors import (
@@ -116,7 +115,7 @@ def log_prior_state(predictors: Predictors, problem: Problem) -> Array:
     if problem.rows.effect is not None:
         return given((spreads * problem.rows.effect).sum(0))
     # The trapezoid rule stays exact for a steep link, where Gauss-Hermite does not.
-    grid, sd = np.linspace(-7, 7, 57), jnp.sqrt(jnp.square(spreads).sum(0) + 1e-100)
+    grid, sd = jnp.linspace(-7, 7, 57), jnp.sqrt(jnp.square(spreads).sum(0) + 1e-100)
     weights = jax.nn.softmax(-(grid**2) / 2)[:, None, None]
     return jax.nn.logsumexp(jax.vmap(given)(grid[:, None] * sd), axis=0, b=weights)
 

@@ -234,7 +234,10 @@ def log_posterior_with_effects(
     """The same where `point` goes on to list the standardised random effects."""
     own, effects = jnp.split(point, [len(prior.centre)])
     theta, log_prior = prior.unpack(own, problem)
-    data = loglik(jnp.concatenate([theta, effects]), problem)
+    # The effects' own parameters are alike in all rows, so one row of them broadcasts.
+    alike = problem.structure.random.parts  # pyright: ignore
+    matrices = (x[..., :1] if k in alike else x for k, x in enumerate(problem.rows.matrices))
+    data = loglik(jnp.concatenate([theta, effects]), problem.with_rows(matrices=tuple(matrices)))
     return data_power * data + power * log_prior - effects @ effects / 2
 
 

@@ -100,7 +100,6 @@ def test_crossed_effects_and_correlated_slopes():
     with pytest.raises(rb.InputError, match="use model.sample"):
         model.fit(data)
     posterior = model.sample(data, seed=1)
-    print(posterior)
     table = pd.concat([posterior.group_sd(), posterior.coefficients.loc["trait"]])
     assert (np.abs(table["estimate"] - [1, 0.8, 0.6, 0.5, -0.5, 0.5]) < 3 * table["se"]).all()
     truth = special.expit(0.5 + np.sqrt(1 + 4 * 0.4 + 4 * 0.64 + 0.36) * GRID) @ DENSITY

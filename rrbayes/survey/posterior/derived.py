@@ -28,7 +28,7 @@ def _both_shares(
     marks: tuple[Array, Array],
     sides: list[Problem],
     step: Array,
-    people: tuple[Any, ...],
+    people: tuple[Any, Any, Any],
     theta: Array,
     number: Array,
 ) -> Array:
