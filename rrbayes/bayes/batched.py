@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 from scipy.stats import qmc
 
-from rrbayes.bayes.mixture import log_radial, standard_points
+from rrbayes.bayes.mixture import radial, standard_points
 from rrbayes.core.intervals import Estimates
 
 
@@ -39,7 +39,7 @@ class Weighted(NamedTuple):
             below = jnp.where(values <= middle[..., None], weights, 0).sum(2)
             return middle + jnp.where(below < chances, 1, -1) * sd / jnp.sqrt(tail) / 2.0**step
 
-        limits = jax.lax.fori_loop(1, 21, halve, jnp.stack([mean, mean]))
+        limits = jax.lax.fori_loop(1, 13, halve, jnp.stack([mean, mean]))
         return Estimates(mean, sd, *jnp.clip(limits, values.min(1), values.max(1)))
 
 
@@ -66,10 +66,10 @@ def importance_sample(
     standard = standard @ jax.random.orthogonal(key, size)
     numbers = jnp.arange(stages * count).reshape(stages, count)
 
-    def log_proposal(points: Array, shift: Array, stretch: Array) -> Array:
+    def proposal(points: Array, shift: Array, stretch: Array) -> Array:
         inverse = jax.scipy.linalg.solve_triangular(stretch, jnp.eye(size), lower=True)
         squares = jnp.square(inverse @ (points - shift[:, None])).sum(0)
-        return log_radial(squares, size) - jnp.log(jnp.diag(stretch)).sum()
+        return radial(squares, size) / jnp.diag(stretch).prod()
 
     # Points are kept in the first proposal's whitened coordinates, [size, points].
     def advance(state: tuple[Array, ...], stage: Array) -> tuple[tuple[Array, ...], Array]:
@@ -80,11 +80,12 @@ def importance_sample(
         )
         points = jax.lax.dynamic_update_slice_in_dim(points, own.T, stage * count, 1)
         logs = logs.at[stage].set(jnp.where(jnp.isfinite(found), found, -jnp.inf))
-        proposals = jax.vmap(log_proposal, (None, 0, 0))(points, shifts, stretches)
-        used = (jnp.arange(stages) <= stage)[:, None]
-        weights = jax.nn.softmax(logs.ravel() - jax.nn.logsumexp(proposals, axis=0, where=used))
+        proposals = jax.vmap(proposal, (None, 0, 0))(points, shifts, stretches)
+        used = (jnp.arange(stages) <= stage).astype(float)
+        weights = jnp.exp(logs - logs.max()).ravel() / (used @ proposals + 1e-300)
+        weights /= weights.sum()
         # Means and limits depend on the tails, so the next proposal leans toward them.
-        tilted = weights * (1 + jnp.square(points).sum(0)) ** ((stage % 3 + 1) / 2)
+        tilted = weights * jnp.sqrt(1 + jnp.square(points).sum(0)) ** (stage % 3 + 1)
         tilted /= tilted.sum()
         mean = points @ tilted
         offsets = points - mean[:, None]

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from rrbayes.core.priors import Prior
 
 # Stages and points a stage, and the effective points needed: at first, and on a hard sample.
-_QUICK, _CAREFUL = (4, 512, 800), (8, 1024, 400)
+_QUICK, _CAREFUL = (4, 256, 450), (8, 512, 400)
 
 
 @dataclass(frozen=True)
