@@ -46,8 +46,12 @@ class Weighted(NamedTuple):
 @cache
 def even_points(stages: int, count: int, size: int) -> np.ndarray:
     """Quasi-random draws of the standard proposal, [stages, count, size]."""
-    uniforms = qmc.Sobol(size + 1, rng=np.random.default_rng(0)).random(stages * count)
-    return standard_points(uniforms).reshape(stages, count, size)
+    sobol = qmc.Sobol(size + 1, rng=np.random.default_rng(0))
+    if size > 1:
+        return standard_points(sobol.random(stages * count)).reshape(stages, count, size)
+    # On a line, evenly spaced quantiles are more even still.
+    ordered = np.sort(standard_points(sobol.random(128 * stages * count)).ravel())
+    return ordered[64::128].reshape(count, stages).T[..., None]
 
 
 def importance_sample(

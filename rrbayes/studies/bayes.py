@@ -60,8 +60,8 @@ class Bayes:
             unit = prepared.bases[part].rotation[0, 0] * prepared.bases[part].spread[0]
 
         def effort(stages: int, count: int, least: int) -> "_Sampler":
-            # Importance sampling needs more points as the parameters multiply.
-            count *= 2 ** int(np.log2(max(size / 3, 1)))
+            # Many parameters need more points, and with one or two they cost little.
+            count *= max(2 ** int(np.log2(max(size / 3, 1))), 4 // size)
             arrays: Any = in_units, unit, even_points(stages, count, size), least, context.level
             return _Sampler(context.quantities, prepared.setup, prior, *arrays)
 
