@@ -58,7 +58,7 @@ def bourke_rows():
     for estimator in ("ml", "ml_wald"):
 
         def job(replicates, estimator=estimator):
-            return rb.simulate(bourke.MODEL, bourke.TRUTH, N, replicates, estimator)
+            return rb.simulate(bourke.MODEL, bourke.TRUTH, N, replicates, estimator, progress=False)
 
         study, cold, ours = timed(job, 50_000)
         for number, found in estimates(study, 20).iterrows():
@@ -74,7 +74,9 @@ def regression_row():
     model = rb.Model("y ~ a + b", rb.designs.forced_response(p_forced_yes=1 / 6, p_forced_no=1 / 6))
     truth = {"trait: Intercept": -1, "trait: a": 0.5, "trait: b": -0.5}
     people = pd.DataFrame(np.random.default_rng(0).normal(size=(10_000, 2)), columns=["a", "b"])
-    study, cold, ours = timed(lambda r: rb.simulate(model, truth, N, r, covariates=people), 5000)
+    study, cold, ours = timed(
+        lambda r: rb.simulate(model, truth, N, r, covariates=people, progress=False), 5000
+    )
     if not has_r_package("GLMMRR"):
         return row("regression", cold, ours, "", np.nan)
     with tempfile.TemporaryDirectory() as folder:

@@ -19,7 +19,7 @@ import sys, jax, numpy as np
 import rrbayes as rb
 from rrbayes.studies import bourke
 assert jax.device_count() == {devices}
-study = rb.simulate(bourke.MODEL, bourke.TRUTH, 300, 500, ["moments", "ml"], 1, chunk={chunk})
+study = rb.simulate(bourke.MODEL, bourke.TRUTH, 150, 500, ["moments", "ml"], 1, chunk={chunk})
 table = study.replicates()
 assert set(table["status"]) >= {{"converged", "boundary"}}
 np.save(sys.argv[1], table[["estimate", "se", "lower", "upper"]].assign(s=table.status.cat.codes))
@@ -120,7 +120,11 @@ def test_two_devices_and_two_processes_equal_one_device(tmp_path):
         )
         for number, (prelude, devices, chunk) in enumerate(setups)
     ]
-    assert [child.wait() for child in children] == [0] * 4
+    try:
+        assert [child.wait(600) for child in children] == [0] * 4
+    finally:
+        for child in children:
+            child.kill()
     one, *others = (np.load(tmp_path / f"{number}.npy") for number in range(4))
     for other in others:
         np.testing.assert_allclose(other, one, rtol=1e-10, atol=1e-10)

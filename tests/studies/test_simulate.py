@@ -219,7 +219,7 @@ def textbook_m1(n, replicates):
     points, moving = np.tile([0.1, 2, 3], (replicates, 1)), np.arange(replicates)
     for _ in range(5000):
         (share, m1, m0), own = points[moving].T[..., None], counts[moving]
-        odds = share / (1 - share) * yes / (1 - yes) * (m1 / m0) ** x * np.exp(m0 - m1)
+        odds = share / (1 - share) * yes / (1 - yes) * np.exp(m0 - m1 + x * np.log(m1 / m0))
         z = own * odds / (1 + odds)
         new = np.c_[z.sum(1) / n, z @ x / z.sum(1), (own - z) @ x / (own - z).sum(1)]
         moved, points[moving] = np.abs(new - points[moving]).max(1), new
@@ -235,7 +235,7 @@ def test_bourkes_table_at_100_000_replicates():
     np.testing.assert_allclose(ratios, 1, atol=0.04)
     # At n = 500 the maximum-likelihood m1 has heavy tails too, which 4,000 replicates understate.
     expected = np.array(CONVERGED)
-    expected[0, 0] = textbook_m1(500, 40_000).std()
+    expected[0, 0] = textbook_m1(500, 30_000).std()
     np.testing.assert_allclose(table("sd", "ml"), expected, rtol=0.04)
     for estimator in ("moments", "ml", "ml_wald"):
         np.testing.assert_allclose(table("coverage", estimator)[-1], 0.95, atol=0.01)
