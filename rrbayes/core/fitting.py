@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from rrbayes.core.clusters import clustered_louis
@@ -22,7 +23,8 @@ from rrbayes.core.solver import (
 
 # A fit is weak when some row's linear predictor has a standard error above this.
 WEAK = 1.5
-RESTARTS = 8
+NEAR_RESTARTS = 8
+RESTARTS = 32
 
 
 class Setup(NamedTuple):
@@ -127,6 +129,14 @@ def accelerated_em(
     # Quadrature nodes follow the parameters, so the value and its slope agree only to their error.
     slack = 0.0 if objective.problem.structure.random is None else 1e-4
 
+    # Rival maxima are a matter of few rows, and the distant ones are steep slopes.
+    problem = objective.problem
+    work, has_slopes = problem.used * len(start), problem.rows.matrices[0].shape[-2] > 1
+    useful = jnp.where(
+        work > 500_000, 2, jnp.where(has_slopes & (work < 3000), RESTARTS, NEAR_RESTARTS)
+    )
+    restarts = jnp.minimum(restarts, useful)
+
     def attempt(state: tuple[Array, Optimum, Optimum]) -> tuple[Array, Optimum, Optimum]:
         number, first, best = state
         point = jnp.where(number == 0, start, _restart(number - 1, first, start, reach))
@@ -150,7 +160,7 @@ def is_weak(optimum: Optimum, reach: Array) -> Array:
 
 
 def _restart(number: Array, first: Optimum, start: Array, reach: Array) -> Array:
-    """Points on both sides of the first maximum, along its least certain directions."""
+    """Points around the first maximum: along its least certain directions, then far off."""
     which = (number // 2) % len(start)
     spread = jnp.minimum(3 / jnp.sqrt(jnp.abs(first.curvatures)), 3.0)
     spread = jnp.where(
@@ -158,7 +168,11 @@ def _restart(number: Array, first: Optimum, start: Array, reach: Array) -> Array
     )
     centre = first.theta - first.along_flat(first.theta - start)
     centre = jnp.where(first.converged, centre, start)
-    return centre + (1 - 2 * (number % 2)) * spread[which] * first.directions[:, which]
+    near = (1 - 2 * (number % 2)) * spread[which] * first.directions[:, which]
+    scatter = np.random.default_rng(0).normal(size=(RESTARTS // 2, len(start)))
+    scatter *= np.resize([2, 5, 12], (len(scatter), 1))
+    far = (1 - 2 * (number % 2)) * first.directions @ (spread * jnp.asarray(scatter)[number // 2])
+    return centre + jnp.where(number < NEAR_RESTARTS, near, far)
 
 
 def plain_em(

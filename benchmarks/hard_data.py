@@ -1,0 +1,87 @@
+"""Seeded hard data sets, each fitted and checked against a slow multi-start search in SciPy.
+
+python benchmarks/hard_data.py [count]
+"""
+
+import sys
+import warnings
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+from harness import report
+from scipy import optimize, special
+
+import rrbayes as rb
+
+RATES = [(0.3, 0.7), (1 / 6, 5 / 6), (0.75, 0.25), (0.25, 1), (0, 1)]
+TROUBLES = {
+    "small n": lambda data, rng: data.head(rng.integers(8, 40)),
+    "low prevalence": lambda data, rng: data.assign(
+        trait=data["trait"] & (rng.random(len(data)) < 0.1)
+    ),
+    "separation": lambda data, rng: data.assign(trait=data["x"] > 0.5),
+    "an empty group": lambda data, rng: data.assign(trait=data["trait"] & (data["g"] != "b")),
+    "collinear": lambda data, rng: data.assign(
+        x=(data["g"] == "b") + rng.choice([0, 1e-4]) * data["x"]
+    ),
+    "constant": lambda data, rng: data.assign(x=0.1),
+    "empty level": lambda data, rng: data.assign(g=pd.Categorical(data["g"], ["none", "a", "b"])),
+    "extreme scale": lambda data, rng: data.assign(
+        x=(data["x"] + 1e3) * 10.0 ** rng.integers(-12, 13)
+    ),
+    "outlier": lambda data, rng: data.assign(x=data["x"].mask(data.index == 0, 300)),
+    "missing values": lambda data, rng: data.assign(x=data["x"].mask(rng.random(len(data)) < 0.4)),
+}
+
+
+def hard_survey(seed):
+    rng = np.random.default_rng(seed)
+    n, (a, b) = rng.integers(100, 200), RATES[seed // len(TROUBLES) % len(RATES)]
+    data = pd.DataFrame({"x": rng.normal(size=n), "g": rng.choice(["a", "b"], n)})
+    data["trait"] = rng.logistic(size=n) < rng.normal(-1, 1) + rng.normal() * data["x"]
+    data = list(TROUBLES.values())[seed % len(TROUBLES)](data, rng)
+    return data.assign(y=rng.random(len(data)) < np.where(data["trait"], b, a)), a, b, rng
+
+
+def reference(data, a, b, rng):
+    """The highest log-likelihood found, and whether it is a step function's."""
+    data = data.dropna()
+    x = np.column_stack([np.ones(len(data)), data["x"] - data["x"].mean(), data["g"] == "b"])
+    x, y = np.linalg.qr(x)[0] * len(x) ** 0.5, data["y"].to_numpy()
+
+    def cost(theta):
+        p = special.expit(x @ theta)
+        chance = np.maximum(np.where(y, a + (b - a) * p, 1 - a - (b - a) * p), 1e-300)
+        return -np.log(chance).sum(), -x.T @ ((2 * y - 1) * (b - a) * p * (1 - p) / chance)
+
+    starts = (scale * rng.normal(size=3) for scale in [1, 3, 10] * 5)
+    best = min((optimize.minimize(cost, start, jac=True) for start in starts), key=lambda o: o.fun)
+    return -best.fun, cost(3 * best.x)[0] <= best.fun + 1e-6
+
+
+def outcome(seed):
+    data, a, b, rng = hard_survey(seed)
+    try:
+        fit = rb.Model("y ~ x + g", rb.designs.binary(p_yes_if_trait=b, p_yes_if_not=a)).fit(data)
+    except rb.RRBayesError:
+        return "named error"
+    if not np.isfinite(fit.prevalence().to_numpy()).all():
+        return "WRONG: NaN table"
+    best, is_step = reference(data, a, b, rng)
+    if best < fit.loglik + 1e-4:
+        return "optimum" if fit.status == "converged" else "boundary"
+    return "finite maximum, below a step function" if is_step else "WRONG: a lower finite maximum"
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    tally = {name: Counter() for name in TROUBLES}
+    for seed in range(int(sys.argv[1]) if sys.argv[1:] else 1000):
+        found = outcome(seed)
+        tally[list(TROUBLES)[seed % len(TROUBLES)]][found] += 1
+        if found.startswith("WRONG"):
+            print(f"seed {seed}: {found}")
+    table = pd.DataFrame(tally).T.fillna(0).astype(int)
+    table.loc["all"] = table.sum()
+    report("Hard data", table.reset_index(names="trouble"))
