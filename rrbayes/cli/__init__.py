@@ -1,36 +1,61 @@
 """The command line. Commands import what they need when they run, so that help is instant."""
 
+import io
+import os
+import re
 import sys
 import warnings
 from collections.abc import Sequence
 
 from cyclopts import App, Parameter
+from platformdirs import user_cache_path
 
-from rrbayes.cli.examples import demo, reproduce
+from rrbayes.cli.examples import demo, reproduce, show
+from rrbayes.cli.masking import mask, risk, unmask
+from rrbayes.cli.survey import fit, power
 from rrbayes.errors import RRBayesError
 
 app = App(
     name="rrbayes",
     help="Statistics on data hidden behind known noise: randomized response and masking.",
-    help_epilogue="Start with `rrbayes demo`. Each command has its own `--help`.",
     default_parameter=Parameter(negative=()),
     result_action="return_value",
 )
-for position, command in enumerate([demo, reproduce]):
+for position, command in enumerate([demo, fit, power, mask, risk, unmask, show, reproduce]):
     app.command(command, sort_key=position)
 
 
 def run(arguments: Sequence[str]) -> int:
     """Run one command and give its exit code. A user's mistake is one message, not a traceback."""
+
+    def tell(kind: str, message: object) -> None:
+        print(f"{kind}: {_as_flags(str(message), arguments)}", file=sys.stderr)
+
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda text, *_, **__: print(f"Warning: {text}", file=sys.stderr)
+            warnings.showwarning = lambda message, *_, **__: tell("Warning", message)
             app(arguments)
     except (RRBayesError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        tell("Error", error)
         return 1
     return 0
 
 
 def main() -> None:
+    # JAX reads these when it is imported. Compiling is most of a first run.
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(user_cache_path("rrbayes") / "jax"))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     sys.exit(run(sys.argv[1:]))
+
+
+def _as_flags(message: str, arguments: Sequence[str]) -> str:
+    """The library's messages name Python arguments: write `level=2` as `--level 2`."""
+    flags = {name for own in app[arguments[0]].assemble_argument_collection() for name in own.names}
+
+    def flag(match: re.Match[str]) -> str:
+        name = "--" + match[1].replace("_", "-")
+        return f"{name}{' ' * bool(match[2])}" if name in flags else match[0]
+
+    return re.sub(r"(?<!\S)(\w+)=(?=([^\s.,]|\.\d)?)", flag, message)

@@ -1,7 +1,9 @@
-"""The commands that need no data of the user's."""
+"""The commands that read no data: the demonstrations, and saved results."""
 
 from pathlib import Path
 from typing import Literal
+
+from rrbayes.cli.options import Json, print_summary
 
 
 def demo(*, seed: int = 1) -> None:
@@ -25,6 +27,7 @@ def reproduce(
     samples: int | None = None,
     eia: Path | None = None,
     seed: int = 0,
+    json: Json = False,
 ) -> None:
     """Rerun the tables of Bourke's and Lin's papers, and say where and why ours differ.
 
@@ -43,4 +46,28 @@ def reproduce(
     """
     from rrbayes.studies.reproduce import reproduce
 
-    print(reproduce(paper=paper, replicates=replicates, samples=samples, eia=eia, seed=seed))
+    found = reproduce(paper=paper, replicates=replicates, samples=samples, eia=eia, seed=seed)
+    print_summary(found, json)
+
+
+def show(file: Path, /, *, json: Json = False) -> None:
+    """Print a result that `--save` or `rb.save` wrote.
+
+    Parameters
+    ----------
+    file
+        The saved result.
+    """
+    from rrbayes.saving import load
+    from rrbayes.studies.results import Study
+    from rrbayes.tables import Summary
+
+    result = load(file)
+    if not isinstance(result, Study):
+        print_summary(result.summary(), json)
+    elif json:
+        print_summary(
+            Summary("Simulation study", result.facts, {"Results": result.summary()}), json
+        )
+    else:
+        print(result)

@@ -13,6 +13,8 @@ from rrbayes.files.layout import find_table
 
 Missing = Sequence[Any] | Mapping[str, Sequence[Any]]
 
+EVERY_COLUMN: Any = object()  # as a key of `missing`
+
 _KINDS = {
     **dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"], "spreadsheet"),
     **dict.fromkeys([".dta", ".sav", ".zsav"], "labelled"),
@@ -66,14 +68,21 @@ def read_table(
         If the file cannot be read, or could be read in two ways.
     """
     options = {"sheet": sheet, "header": header, "separator": separator, "decimal": decimal}
-    table = read_numbered(path, missing, verbatim, **options, encoding=encoding, labels=labels)
+    table = read_numbered(path, missing, verbatim, (), **options, encoding=encoding, labels=labels)
     return table.reset_index(drop=True)
 
 
 def read_numbered(
-    path: str | os.PathLike[str], missing: Missing, verbatim: Sequence[str], **options: Any
+    path: str | os.PathLike[str],
+    missing: Missing,
+    verbatim: Sequence[str],
+    wanted: Sequence[str],
+    **options: Any,
 ) -> pd.DataFrame:
-    """The table indexed by the file's own row numbers, so that messages can point to a cell."""
+    """The table indexed by the file's own row numbers, so that messages can point to a cell.
+
+    A column whose name differs only in case from one that is `wanted` takes that spelling.
+    """
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"path must be the name of a file, not a {type(path).__name__}.")
     path = Path(path).expanduser()
@@ -87,9 +96,12 @@ def read_numbered(
     if kind in ("text", "spreadsheet"):
         grid = (grids.from_text if kind == "text" else grids.from_workbook)(path, **given)
         cells = find_table(grid, header, path.name)
+        cells = cells.rename(columns=_respellings(cells.columns, wanted))
         codes = _missing_codes(missing, verbatim, cells.columns)
         return values.typed_table(cells, codes, verbatim, decimal, grid.separator)
     table, meanings = labelled.read(path, kind, given.get("encoding"))
+    names = _respellings(table.columns, wanted)
+    table, meanings = table.rename(columns=names), {names.get(k, k): v for k, v in meanings.items()}
     codes = _missing_codes(missing, verbatim, table.columns)
     return labelled.apply(table, meanings, codes, given.get("labels", True))
 
@@ -101,11 +113,24 @@ def _check_options(given: dict[str, Any], kind: str, path: Path) -> None:
     check_integer("header", given.get("header", 1))
 
 
+def _respellings(names: pd.Index, wanted: Sequence[str]) -> dict[str, str]:
+    found = {}
+    for word in set(wanted) - set(names):
+        alike = [name for name in names if str(name).casefold() == word.casefold()]
+        if len(alike) == 1 and alike[0] not in wanted:
+            found[alike[0]] = word
+    return found
+
+
 def _missing_codes(missing: Missing, verbatim: list[Any], names: pd.Index) -> dict[str, set[Any]]:
-    by_column = missing if isinstance(missing, Mapping) else dict.fromkeys(names, missing)
+    by_column = dict(missing) if isinstance(missing, Mapping) else {EVERY_COLUMN: missing}
+    shared = _listed(by_column.pop(EVERY_COLUMN, ()))
     if absent := [name for name in [*by_column, *verbatim] if name not in names]:
         raise InputError(f"The file has no column {listing(absent)}. It has {listing(names)}.")
-    return {name: set(map(values.key, _listed(by_column.get(name, ())))) for name in names}
+    return {
+        name: {values.key(code) for code in [*shared, *_listed(by_column.get(name, ()))]}
+        for name in names
+    }
 
 
 def _listed(given: Any) -> list[Any]:

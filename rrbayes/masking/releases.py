@@ -150,12 +150,7 @@ def read_release(folder: str | os.PathLike[str]) -> Release:
     """Load a release that `Release.write` made. Nothing in its files is run."""
     folder = Path(folder)
     try:
-        description = json.loads((folder / _DESCRIPTION).read_text(encoding="utf-8"))
-        if description["format"] != _FORMAT or description["version"] != _VERSION:
-            raise ValueError(
-                f"it is {description['format']!r} version {description['version']!r}, "
-                "which may need a newer rrbayes"
-            )
+        description = _read_description(folder / _DESCRIPTION)
         columns = {column["name"]: column for column in description["columns"]}
         text = pd.read_csv(folder / _DATA, dtype=str, keep_default_na=False, na_values=[""])
         names = [name.removeprefix("'") for name in text.columns]
@@ -164,14 +159,40 @@ def read_release(folder: str | os.PathLike[str]) -> Release:
         text.columns = names
         return Release(
             pd.DataFrame({n: _from_text(text[n], c["type"]) for n, c in columns.items()}),
-            {n: from_description(c["noise"]) for n, c in columns.items() if "noise" in c},
-            {n: list(c["categories"]) for n, c in columns.items() if "categories" in c},
+            *_laws(description["columns"]),
         )
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(
             f"{folder} is not a readable release ({type(error).__name__}: {error}). "
             f"Give the folder that holds the provider's {_DATA} and {_DESCRIPTION}."
         ) from error
+
+
+def read_laws(path: str | os.PathLike[str]) -> tuple[dict[str, Noise], dict[str, list[Any]]]:
+    """A release's `noise` and `categories` alone, for a table that was saved again elsewhere."""
+    try:
+        return _laws(_read_description(Path(path))["columns"])
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{path} is not the {_DESCRIPTION} of a release ({type(error).__name__}: {error})."
+        ) from error
+
+
+def _read_description(path: Path) -> dict[str, Any]:
+    description = json.loads(path.read_text(encoding="utf-8"))
+    if description["format"] != _FORMAT or description["version"] != _VERSION:
+        raise ValueError(
+            f"it is {description['format']!r} version {description['version']!r}, "
+            "which may need a newer rrbayes"
+        )
+    return description
+
+
+def _laws(columns: list[dict[str, Any]]) -> tuple[dict[str, Noise], dict[str, list[Any]]]:
+    return (
+        {c["name"]: from_description(c["noise"]) for c in columns if "noise" in c},
+        {c["name"]: list(c["categories"]) for c in columns if "categories" in c},
+    )
 
 
 def _check_columns(data: pd.DataFrame, laws: dict[str, Noise], unmasked: list[str]) -> None:

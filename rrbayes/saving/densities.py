@@ -12,7 +12,7 @@ from rrbayes.masking.density import Density
 from rrbayes.masking.legendre import Approximant, LegendreDensity
 from rrbayes.masking.parametric import ParametricDensity
 from rrbayes.masking.posterior import PosteriorDensity
-from rrbayes.saving.plain import from_array, from_table, to_array, to_table
+from rrbayes.plain_json import from_array, from_table, to_array, to_table
 
 
 class _Description(str):

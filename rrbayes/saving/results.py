@@ -8,9 +8,9 @@ from typing import Any
 
 import pandas as pd
 
+from rrbayes import plain_json
 from rrbayes.bayes.draws import posterior_table
 from rrbayes.errors import InputError, listing
-from rrbayes.saving import plain
 from rrbayes.tables import Summarised, Summary
 
 _SHARED = ["n", "notes", "prevalence", "by_state"]
@@ -104,7 +104,7 @@ def describe(result: Any, level: float | None) -> dict[str, Any]:
         "summary": {
             "title": summary.title,
             "facts": summary.facts,
-            "tables": {name: plain.from_table(own) for name, own in summary.tables.items()},
+            "tables": {name: plain_json.from_table(own) for name, own in summary.tables.items()},
             "notes": list(summary.notes),
         },
         "attributes": {name: _stored(own) for name, own in saved._attributes.items()},
@@ -114,7 +114,7 @@ def describe(result: Any, level: float | None) -> dict[str, Any]:
 
 def restore(stored: dict[str, Any]) -> SavedResult:
     summary = stored["summary"]
-    tables = {name: plain.to_table(own) for name, own in summary["tables"].items()}
+    tables = {name: plain_json.to_table(own) for name, own in summary["tables"].items()}
     return SavedResult(
         stored["result"],
         stored["level"],
@@ -157,17 +157,17 @@ def _takes_level(method: Callable[..., Any]) -> bool:
 
 def _stored(value: Any) -> dict[str, Any]:
     if isinstance(value, pd.DataFrame):
-        return {"table": plain.from_table(value)}
+        return {"table": plain_json.from_table(value)}
     if isinstance(value, pd.Series):
-        return {"series": plain.from_table(value.to_frame(value.name))}
+        return {"series": plain_json.from_table(value.to_frame(value.name))}
     if isinstance(value, float):
-        return {"number": plain.scalar(value)}
-    return {"value": list(value) if isinstance(value, list | tuple) else plain.scalar(value)}
+        return {"number": plain_json.scalar(value)}
+    return {"value": list(value) if isinstance(value, list | tuple) else plain_json.scalar(value)}
 
 
 def _restored(stored: dict[str, Any]) -> Any:
     ((form, value),) = stored.items()
     if form in ("table", "series"):
-        table = plain.to_table(value)
+        table = plain_json.to_table(value)
         return table if form == "table" else table.iloc[:, 0]
-    return float(plain.to_array(value)) if form == "number" else value
+    return float(plain_json.to_array(value)) if form == "number" else value

@@ -6,7 +6,7 @@ import numpy as np
 
 from rrbayes.core.verdict import Status
 from rrbayes.errors import InputError
-from rrbayes.saving.plain import from_array, scalar, to_array
+from rrbayes.plain_json import from_array, scalar, to_array
 from rrbayes.studies.results import Draws, Layout, Study
 
 _ESTIMATES = ("estimate", "se", "lower", "upper")

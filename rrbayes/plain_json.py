@@ -43,6 +43,20 @@ def to_table(stored: dict[str, Any]) -> pd.DataFrame:
     )
 
 
+def records(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """One object for each row, with its labels: the form that scripts read most easily."""
+    levels = table.index.names
+    keys = [
+        name or ("quantity" if k == len(levels) - 1 else f"group_{k + 1}")
+        for k, name in enumerate(levels)
+    ]
+    labels = table.index.to_frame(index=False).set_axis(keys, axis=1).to_dict("records")
+    return [
+        {str(name): scalar(value) for name, value in (label | row).items()}
+        for label, row in zip(labels, table.to_dict("records"), strict=True)
+    ]
+
+
 def _from_column(values: pd.Series | pd.Index) -> dict[str, Any]:
     if values.dtype.kind == "f":
         return {"type": "number", "values": from_array(values)}
