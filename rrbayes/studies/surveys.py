@@ -111,9 +111,13 @@ class SurveyScenario:
 
     @property
     def lanes(self) -> int:
+        return self.chunk or self._usual_lanes
+
+    @property
+    def _usual_lanes(self) -> int:
         prepared = self.context.prepared
         width = max(len(prepared.problem.log_device) * len(prepared.setup.reach), 4)
-        return self.chunk or lanes_for(max(self.replicate.sampler.rows, 16) * width)
+        return lanes_for(max(self.replicate.sampler.rows, 16) * width)
 
     @property
     def block(self) -> int:
@@ -128,7 +132,8 @@ class SurveyScenario:
             own = packed[:, start : (start := start + 2 + 4 * count)]
             if estimator.rerun is not None and (unsure := own[:, 1] > 0).any():
                 again = replace(self.replicate, estimators=(estimator.rerun,), picks=(picks,))
-                found = map_replicates(again, replicates[unsure], max(self.lanes // 16, 1))
+                # A boundary magnifies rounding, so these fits keep one program for any `chunk`.
+                found = map_replicates(again, replicates[unsure], max(self._usual_lanes // 16, 1))
                 own[unsure] = found[:, : own.shape[1]]
             tables.append(own[:, 2:].reshape(len(own), count, 4))
             statuses += [own[:, 0]] * count
