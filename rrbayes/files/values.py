@@ -135,7 +135,7 @@ class _Column:
                 return numbers
             # Whole numbers beside blanks stay floats, as in pandas, unless they are to be written.
             return numbers.astype("Int64") if verbatim else _whole(numbers)
-        if all(isinstance(own, datetime.date) for own in self.present):
+        if self.present and all(isinstance(own, datetime.date) for own in self.present):
             return pd.to_datetime(self._spread(self._without_markers(), object))
         if not verbatim and all(str(own).casefold() in _BOOLEANS for own in self.present):
             truths = self._spread(
@@ -148,7 +148,7 @@ class _Column:
     def _is_plain(self, mark: str) -> bool:
         """Whether the numbers say all that the cells do, unlike +41, $5, or 1.1 beside 1.10."""
         plain = all(not isinstance(own, str) or _PLAIN.fullmatch(own) for own in self.present)
-        return plain and len(set(self.numbers[mark].values())) == len(self.present)
+        return plain and len(set(self.numbers[mark].values())) == len(self.present) > 0
 
     def _without_markers(self) -> list[Any]:
         # Among two-letter codes, NA is Namibia or North America.
