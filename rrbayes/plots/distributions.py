@@ -63,6 +63,8 @@ def by_state(
             values = [result.prepared.outcome_levels[1]]
         shares, _, lower, upper = table.to_numpy().T.reshape(4, len(states), -1)
         ax.vlines(_bars(ax, values, shares, labels), lower.ravel(), upper.ravel(), "0.2", lw=1)
+    ax.update_datalim([(ax.dataLim.x1, 1.3 * ax.dataLim.y1)])  # room for the legend
+    ax.autoscale_view(scalex=False)
     return marks.finish(ax, name, f"{height} within the state", f"{trait} (hidden)")
 
 
@@ -72,7 +74,6 @@ def _bars(ax: "Axes", values: Sequence[Any], shares: np.ndarray, labels: list[st
         label += ": not identified" * bool(np.isnan(own).all())
         ax.bar(x, own, 0.8 / len(labels), label=label, alpha=0.85)
     marks.name_ticks(ax, values)
-    ax.margins(y=0.3)  # room for the legend
     return places.ravel()
 
 
@@ -100,7 +101,6 @@ def _draw_family(
         return
     for own, label in zip(heights, labels, strict=True):
         ax.plot(grid, own, label=label + ": not identified" * bool(np.isnan(own).all()))
-    ax.margins(y=0.3)
     ax.set_ylim(bottom=0, auto=None)
 
 

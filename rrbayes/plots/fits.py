@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import product
-from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -58,7 +57,7 @@ def estimates(
             if not np.isfinite(own).all():
                 text = "{:.3g} ({:.3g} to {:.3g})".format(*own).replace("inf", "∞")
                 where = ax.get_yaxis_transform()
-                ax.text(0.01, place, text, color=colour, transform=where, va="center", size="small")
+                ax.text(0.01, place - 0.1, text, color=colour, transform=where, size="small")
     if reference is not None:
         ax.axvline(reference, **marks.GUIDE)
     ax.set_yticks(range(len(rows)), list(map(literal, rows)))
@@ -204,4 +203,6 @@ def _typical(values: Any, weights: np.ndarray, is_category: bool) -> Any:
 
 
 def _shown(value: Any) -> str:
-    return f"{float(value):.10g}" if isinstance(value, Real) else str(value)
+    return (
+        f"{value:.{15 if value.is_integer() else 5}g}" if isinstance(value, float) else str(value)
+    )

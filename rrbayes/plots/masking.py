@@ -112,7 +112,7 @@ def _histogram(ax: "Axes", estimate: Density, truth: Any, low: float, high: floa
     values = numbers(truth, "truth")
     atoms = [float(str(name)[len("share[") : -1]) for name in estimate.point_masses().index]
     spread = values[~np.isclose(values[:, None], atoms, rtol=1e-9, atol=0).any(1)]
-    bins = int(np.clip(2 * len(values) ** (1 / 3), 10, 60))
+    bins = int(np.clip(1.5 * len(values) ** 0.5, 10, 60))
     counts, edges = np.histogram(spread, bins, (low, high))
     heights = counts / len(values) / np.diff(edges)
     ax.stairs(heights, edges, fill=True, color="0.85", zorder=0, label="true values")
