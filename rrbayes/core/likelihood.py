@@ -57,6 +57,7 @@ class Rows(NamedTuple):
     cluster: Leaf | None = None  # a place in the vector of all terms' effects
     loading: Leaf | None = None  # the term's covariate, unless all are intercepts
     effect: Leaf | None = None  # the standardised effect, where it is given
+    seen: Leaf | None = None  # like `cluster`, for rows that may be of new clusters (-1)
 
 
 @jax.tree_util.register_dataclass
@@ -112,12 +113,15 @@ def log_prior_state(predictors: Predictors, problem: Problem) -> Array:
     if (random := problem.structure.random) is None:
         return given(None)
     spreads = random.spreads(predictors, problem.rows.loading)
-    if problem.rows.effect is not None:
-        return given((spreads * problem.rows.effect).sum(0))
+    shift = 0 if problem.rows.effect is None else (spreads * problem.rows.effect).sum(0)
+    if problem.rows.seen is not None:
+        spreads *= problem.rows.seen < 0
+    elif problem.rows.effect is not None:
+        return given(jnp.asarray(shift))
     # The trapezoid rule stays exact for a steep link, where Gauss-Hermite does not.
     grid, sd = jnp.linspace(-7, 7, 57), jnp.sqrt(jnp.square(spreads).sum(0) + 1e-100)
     weights = jax.nn.softmax(-(grid**2) / 2)[:, None, None]
-    return jax.nn.logsumexp(jax.vmap(given)(grid[:, None] * sd), axis=0, b=weights)
+    return jax.nn.logsumexp(jax.vmap(given)(shift + grid[:, None] * sd), axis=0, b=weights)
 
 
 def log_joint(predictors: Predictors, problem: Problem) -> Array:

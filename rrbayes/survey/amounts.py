@@ -57,9 +57,11 @@ def unscramble(
     kept = np.flatnonzero(~blank & (weights > 0))
     if len(kept) < 2:
         raise InputError(f"Fewer than two rows have every value that {formula!r} needs.")
-    sample = None if survey is None else survey.bind(frame, kept, weights[kept])
+    sample = None if survey is None else survey.bind(frame, kept, weights)
     dropped = int((weights if survey is None else weights > 0)[blank].sum())
     variables = {name: values[kept] for name, values in variables.items()}
+    if sample is not None:
+        sample.check_levels(variables)
     encoding, built = Encoding.learn(terms, {}, variables, len(kept))
     basis, matrix = Basis.learn(encoding, built, weights[kept], len(kept))
     found = Amounts(
@@ -119,10 +121,10 @@ class Amounts(Summarised):
             raise InputError("Totals need the sampling weights. Pass survey=rb.Survey(...).")
         means, loading, errors = self._regress(np.ones((1, self.n)), squares=False)
         size = self._sample.population_size()
-        contributions = self._weights * (size * loading[0] * errors + means[0])
-        device = (self._weights * size * loading[0]) ** 2 * self._device(errors)
-        se = np.sqrt(self._sample.variance(contributions, device))
-        return wald_table(["total"], [size * means[0]], [se], level, self._sample.df)
+        weighted = self._weights * loading[:1]
+        restored = self._sample.restored(weighted**2 * self._device(errors))
+        se = size * np.sqrt(self._sample.total_variance(means[:1], weighted * errors, restored))
+        return wald_table(["total"], [size * means[0]], se, level, self._sample.df)
 
     @property
     def coefficients(self) -> pd.DataFrame:

@@ -13,7 +13,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from rrbayes.errors import InputError, check_integer, listing
+from rrbayes.errors import InputError, listing
+from rrbayes.noise.secrecy import secret_uniforms
 from rrbayes.survey import columns
 from rrbayes.survey.answers import YES_NO, Coding
 from rrbayes.tables import Summary
@@ -199,12 +200,11 @@ class Design(ABC):
         frame = pd.DataFrame(index=truth.index) if data is None else columns.as_frame(data)
         if len(frame) != len(truth):
             raise InputError(f"There are {len(truth)} states but {len(frame)} rows of data.")
-        if seed is not None:
-            check_integer("seed", seed, least=0)
         table = self.tabulate(frame)
         chances = table.chances[(state := self._read_states(truth)), 0, table.setting]
         blank = (state < 0) | np.isnan(chances[:, 0])
-        uniform = np.random.default_rng(seed).random((len(truth), 1))
+        # A stream of its own, or states drawn with the same seed would decide their own answers.
+        uniform = secret_uniforms(len(truth), seed, b"randomize")[:, None]
         drawn = (uniform >= chances.cumsum(1)[:, :-1]).sum(1)
         codes = np.unravel_index(drawn, [len(coding.values) for coding in self.codings])
         answers = pd.DataFrame(

@@ -9,6 +9,7 @@ from scipy import special
 
 from rrbayes.core.intervals import VANISHED
 from rrbayes.errors import InputError, check_option, listing
+from rrbayes.survey.formulas import Terms, is_smooth
 from rrbayes.survey.natural import DeltaMethod
 from rrbayes.survey.prediction import row_shares
 from rrbayes.survey.prepare import Prepared
@@ -26,10 +27,13 @@ class Comparison(NamedTuple):
     step: np.ndarray | None = None
 
 
-def trait_covariates(prepared: Prepared) -> list[str]:
+def _sides(prepared: Prepared) -> list[Terms]:
     spec = prepared.spec
-    sides = [*(part.terms for part in spec.trait_parts), *(terms for terms, _ in spec.random_terms)]
-    named = (name for terms in sides for name in terms.variables)
+    return [*(part.terms for part in spec.trait_parts), *(terms for terms, _ in spec.random_terms)]
+
+
+def trait_covariates(prepared: Prepared) -> list[str]:
+    named = (name for terms in _sides(prepared) for name in terms.variables)
     return [name for name in dict.fromkeys(named) if name in prepared.spec.covariates]
 
 
@@ -51,6 +55,11 @@ def marginal_comparisons(
             found += [
                 Comparison(f"{name}: {v} vs {first}", {name: v}, {name: first}) for v in levels[1:]
             ]
+        elif not all(is_smooth(terms, name) for terms in _sides(prepared)):
+            raise InputError(
+                f"The formula jumps as {name!r} changes, so it has no slope. Compare two values "
+                f"with contrast({{{name!r}: ...}}, {{{name!r}: ...}}), or make the step a column."
+            )
         elif kind == "difference":
             # The steps stay inside the data, where a spline or a logarithm is sure to be defined.
             low, high = (
@@ -98,7 +107,9 @@ def effect_table(
     value, variance = np.concatenate([_effect(delta, each, kind) for each in comparisons], axis=1)
     index, se = effect_index(comparisons, events.names), np.sqrt(variance)
     if kind == "difference":
-        return estimate_table(index, value, se, value - z * se, value + z * se)
+        most = np.repeat([1 if c.step is None else np.inf for c in comparisons], len(events.names))
+        limits = np.maximum(value - z * se, -most), np.minimum(value + z * se, most)
+        return estimate_table(index, value, se, *limits)
     finite = np.isfinite(value)
     margin, centre = np.where(finite, np.minimum(z * se, 700), np.inf), np.where(finite, value, 0)
     se = np.where(finite, np.exp(centre) * se, np.inf)
@@ -111,30 +122,29 @@ def _effect(delta: DeltaMethod, comparison: Comparison, kind: Kind) -> np.ndarra
     """The effect on its working scale, and its variance."""
     prepared, events = delta.prepared, delta.prepared.spec.prevalences()
     weights = prepared.respondents.weights / prepared.respondents.weights.sum()
-    step = 1 if comparison.step is None else comparison.step[:, None]
-    value, gradient, influence = 0.0, 0.0, 0.0
-    for sign, changes in ((1, comparison.treated), (-1, comparison.reference)):
-        problem = counterfactual(prepared, changes)
-        fitted, inside = row_shares(
-            delta, problem, events.members[..., None], events.given[..., None]
-        )
-        share, at = weights @ (fitted.value / step), weights @ (inside.value / step)
-        slope = (
-            sign / {"difference": np.ones_like(at), "ratio": at, "odds_ratio": at * (1 - at)}[kind]
-        )
-        if kind != "difference" and delta.flat.any():
-            share = np.where(np.abs(share - share.round()) < VANISHED, share.round(), share)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            value += sign * {"difference": np.copy, "ratio": np.log, "odds_ratio": special.logit}[
-                kind
-            ](share)
-        gradient += slope[:, None] * np.einsum(
-            "nq,nqp->qp",
-            np.broadcast_to(weights[:, None] / step, inside.value.shape),
-            inside.gradient,
-        )
-        influence += slope[:, None] * (inside.value / step - at).T
-    return np.array([value, delta.variance(gradient, influence * weights)])
+    step = np.ones_like(weights) if comparison.step is None else comparison.step
+    marks = events.members[..., None], events.given[..., None]
+    working = {"difference": np.copy, "ratio": np.log, "odds_ratio": special.logit}[kind]
+    sides, vanished = [], False
+    for changes in (comparison.treated, comparison.reference):
+        fitted, inside = row_shares(delta, counterfactual(prepared, changes), *marks)
+        share, at = weights / step @ fitted.value, weights / step @ inside.value
+        if comparison.step is None and delta.flat.any():
+            edge = np.abs(share - share.round()) < VANISHED
+            share, vanished = np.where(edge, share.round(), share), vanished | edge
+        unit = {"difference": 1 + 0 * at, "ratio": at, "odds_ratio": at * (1 - at)}[kind][:, None]
+        gradient = np.tensordot(weights / step, inside.gradient, 1)
+        influence = (inside.value.T / step - at[:, None]) * weights
+        with np.errstate(divide="ignore"):
+            sides.append((working(share), gradient / unit, influence / unit))
+    with np.errstate(invalid="ignore"):
+        value, *errors = (a - b for a, b in zip(*sides, strict=True))
+    variance = delta.variance(*errors)
+    if np.any(vanished):
+        # Two shares at 0 move together to first order, yet either may be the one that is not 0.
+        apart = sum(delta.variance(*side[1:]) for side in sides)
+        variance = np.where(vanished, np.maximum(variance, apart), variance)
+    return np.array([value, variance])
 
 
 def _checked(prepared: Prepared, names: Sequence[str]) -> Sequence[str]:

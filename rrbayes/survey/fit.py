@@ -17,7 +17,8 @@ from rrbayes.survey.effects import Kind
 from rrbayes.survey.estimation import Solution, on_flat
 from rrbayes.survey.information import Information, decompose
 from rrbayes.survey.moments import unconstrained
-from rrbayes.survey.natural import DeltaMethod, population
+from rrbayes.survey.natural import DeltaMethod
+from rrbayes.survey.populations import population
 from rrbayes.survey.prediction import predict
 from rrbayes.survey.prepare import Prepared
 from rrbayes.survey.profile import profile_table
@@ -142,7 +143,9 @@ class Fit(Summarised):
     ) -> pd.DataFrame:
         """The design's unknown probabilities, averaged over respondents."""
         events = self.prepared.spec.unknown_rates()
-        return self.delta.shares(events, population(self.prepared, by, None, None), level)
+        return self.delta.shares(
+            events, population(self.prepared, by, None, None, unknowns=True), level
+        )
 
     def compliance(self, *, level: float = 0.95) -> pd.DataFrame:
         """Shares of everyone, where `prevalence` is among those who comply with the device.
@@ -169,7 +172,7 @@ class Fit(Summarised):
 
     def unconstrained(self, *, level: float = 0.95) -> pd.DataFrame:
         """The moment estimate of the prevalence, which may lie outside [0, 1]."""
-        return unconstrained(self.prepared.respondents, self.prepared.spec.design, level)
+        return unconstrained(self.prepared.respondents, self.prepared.spec, level)
 
     @property
     def trace(self) -> pd.DataFrame:

@@ -15,6 +15,11 @@ from rrbayes.errors import InputError
 _MODULES = ("np", "contr")
 _CONTRASTS = ("Treatment", "Sum", "Helmert", "Diff", "Poly")
 _BAR = r"(?:\+\s*|(?<=~)\s*)\(([^()|]+)\|(\|?)([^()|]+)\)"
+_SMOOTH = re.split(
+    " ",
+    "I Q center scale standardize poly bs cr cs cc log log2 log10 log1p exp sqrt power square "
+    "abs maximum minimum clip sin cos tanh arcsinh",
+)
 _QUOTED = r"""`[^`]*`|"[^"]*"|'[^']*'"""
 _DOTTED = r"(?<![\w.])[^\W\d]\w*(?:\.\w+)+(?![\w.]|\s*\()"
 
@@ -60,6 +65,11 @@ def split(formula: str, argument: str) -> tuple[list[str], Terms]:
 @lru_cache(maxsize=256)
 def right_side(text: str) -> Terms:
     text = text.strip().removeprefix("~").strip()
+    outside = re.sub(_QUOTED, "", text)
+    while (shorter := re.sub(r"\([^()]*\)|\{[^{}]*\}", "[]", outside)) != outside:
+        outside = shorter
+    if power := re.search(r"[\w.]+\s*(\^|\*\*)\s*\d+", outside):
+        raise InputError(f"In a formula {power[0]} is no power. Write I({power[0]}).")
     try:
         formula = Formula.from_spec(_as_python(text))
     except (FormulaicError, SyntaxError) as error:
@@ -86,6 +96,19 @@ def right_side(text: str) -> Terms:
     )
 
 
+def is_smooth(terms: Terms, variable: str) -> bool:
+    """Whether the terms are sure to have no jump in `variable`."""
+    factors = (f for term in terms.terms for f in term.factors if variable in _variables(f))
+    nodes = (
+        node for f in factors if f.eval_method is Factor.EvalMethod.PYTHON for node in _nodes(f)
+    )
+    return not any(
+        isinstance(node, ast.Compare | ast.FloorDiv | ast.Mod)
+        or (isinstance(node, ast.Call) and ast.unparse(node.func).split(".")[-1] not in _SMOOTH)
+        for node in nodes
+    )
+
+
 def term_variables(term: Term) -> set[str]:
     return {name for factor in term.factors for name in _variables(factor)}
 
@@ -109,14 +132,24 @@ def _pieces(text: str, separator: str) -> list[str]:
     return [text[start + 1 : stop] for start, stop in pairwise(cuts)]
 
 
+def _nodes(factor: Factor) -> list[ast.AST]:
+    source = re.sub(r"`([^`]*)`", lambda match: f"Q({match[1]!r})", factor.expr)
+    return list(ast.walk(ast.parse(source)))
+
+
 def _variables(factor: Factor) -> list[str]:
     # formulaic's own list leaves out the arguments of stateful transforms such as scale().
     if factor.eval_method is not Factor.EvalMethod.PYTHON:
         return [factor.expr] if factor.eval_method is Factor.EvalMethod.LOOKUP else []
-    source = re.sub(r"`([^`]*)`", lambda match: f"Q({match[1]!r})", factor.expr)
-    nodes = list(ast.walk(ast.parse(source)))
+    nodes = _nodes(factor)
     calls = [node for node in nodes if isinstance(node, ast.Call)]
-    quoted = [ast.literal_eval(c.args[0]) for c in calls if ast.unparse(c.func) == "Q" and c.args]
+    quoted = [
+        arg.value
+        for c in calls
+        if ast.unparse(c.func) == "Q"
+        for arg in c.args
+        if isinstance(arg, ast.Constant)
+    ]
     callees = [call.func for call in calls]
     names = [node.id for node in nodes if isinstance(node, ast.Name) and node not in callees]
-    return [*quoted, *(name for name in names if name not in _MODULES + _CONTRASTS)]
+    return [*map(str, quoted), *(name for name in names if name not in _MODULES + _CONTRASTS)]

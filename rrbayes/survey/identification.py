@@ -9,33 +9,48 @@ from rrbayes.survey.specification import Specification
 
 
 def check_identified(
-    spec: Specification, structure: Structure, chances: np.ndarray, matrices: list[np.ndarray]
+    spec: Specification,
+    structure: Structure,
+    chances: np.ndarray,
+    matrices: list[np.ndarray],
+    setting: np.ndarray,
 ) -> None:
-    """Refuse a design under which some change in the states' shares leaves all answers alone.
+    """Refuse a model in which some change of the coefficients leaves all answers alone.
 
-    Covariates do not count: they would identify it only through the curve of the link.
+    The test is made where every slope is 0, so that the curve of the link identifies nothing.
     """
     if not spec.design.unknowns:
         check_informative(chances, spec.design)
         return
-    # The rank is the same at almost every point, so one irregular point stands for them all.
-    shares, scores = np.ones(len(chances)), []
+    # The rank is the same at almost all shares, so one irregular point stands for them all.
+    shares, deviations = np.ones(len(chances)), []
     for number, factor in enumerate(structure.hidden):
         value = np.array(factor.value)
         own = np.sqrt(2 + np.arange(value.max() + 1) * (3.7 + 5.3 * number))
         own /= own.sum()
         shares *= own[value]
-        terms = matrices[factor.parts[0]][list(factor.variant), :, 0]
-        scores += [((value == k) - own[k])[:, None] * terms for k in range(1, len(own))]
-    changes = shares[:, None] * np.hstack(scores)
-    directions, sizes, _ = np.linalg.svd(changes, full_matrices=False)
-    directions = directions[:, sizes > 1e-9 * sizes[0]]
-    seen = np.linalg.matrix_rank(directions.T @ chances.reshape(len(chances), -1), rtol=1e-9)
-    if seen < directions.shape[1]:
-        raise FitError(
-            f"The design cannot identify both the prevalence and "
-            f"{listing(spec.design.unknowns.values())}: that is {directions.shape[1]} quantities, "
-            f"but the answers give only {seen} independent rate(s), so many values fit equally "
-            "well. It needs groups with different known probabilities, or a control question. "
-            "Otherwise give the unknown as a number."
+        deviations += [(factor, (value == k) - own[k]) for k in range(1, len(own))]
+
+    size = sum(matrices[factor.parts[0]].shape[1] for factor, _ in deviations)
+    gram, stride = np.zeros((size, size)), -(-len(setting) * len(chances) // 2048)
+    for first in range(stride):
+        rows = slice(first, len(setting), stride)
+        changes = np.hstack(
+            [
+                (shares * own)[:, None, None] * matrices[f.parts[0]][..., rows][list(f.variant)]
+                for f, own in deviations
+            ]
         )
+        answers = np.einsum("spn,sna->pna", changes, chances[:, setting[rows]]).reshape(size, -1)
+        gram += answers @ answers.T
+        # A spread of rows nearly always settles it.
+        settled = first & (first + 1) == 0 or first == stride - 1
+        if settled and np.linalg.matrix_rank(gram, rtol=1e-12, hermitian=True) == size:
+            return
+    several = " With several questions, independent=True may do." * (len(spec.responses) > 1)
+    raise FitError(
+        f"The design cannot identify both the prevalence and "
+        f"{listing(spec.design.unknowns.values())}: many values give the same answers. It needs "
+        "groups with different known probabilities that share one prevalence, so their column "
+        f"must stay out of the formula; or a control question; or the unknown as a number.{several}"
+    )

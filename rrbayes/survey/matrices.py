@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -54,6 +54,7 @@ class Encoding:
     terms: Terms
     variants: Mapping[str, Column]  # the values that hidden traits take in each variant
     levels: Mapping[str, pd.Index]
+    text: frozenset[str]  # the variables that came as categories, whatever their labels
     spec: ModelSpec | None
     names: list[str]
     owners: list[str]  # each column's term
@@ -72,7 +73,8 @@ class Encoding:
             elif name in terms.declared_categories:
                 levels[name] = pd.Index(pd.unique(values))
         _check_width(terms, levels)
-        return cls(terms, variants, levels, None, [], [])._encode(read, rows)
+        text = frozenset(name for name in read if isinstance(read[name], pd.Categorical))
+        return cls(terms, variants, levels, text, None, [], [])._encode(read, rows)
 
     def columns(self, data: Mapping[str, Column], rows: int) -> list[np.ndarray]:
         """The same columns on other data."""
@@ -90,11 +92,7 @@ class Encoding:
                     f"which the fit did not see. Its levels are {listing(self.levels[name])}."
                 )
             as_fitted = pd.Categorical.from_codes(codes, self.levels[name])
-            read[name] = (
-                self.levels[name].to_numpy()[codes]
-                if self.levels[name].dtype == float
-                else as_fitted
-            )
+            read[name] = self.levels[name].to_numpy()[codes] if name not in self.text else as_fitted
         return self._encode(read, rows)[1]
 
     def _encode(self, read: Mapping[str, Column], rows: int) -> tuple["Encoding", list[np.ndarray]]:
@@ -126,7 +124,7 @@ class Encoding:
         if lost := [str(term) for term in self.terms.terms if not built[term]]:
             raise FitError(f"The term {lost[0]!r} has only one level in these data. Remove it.")
         owners, names, columns = map(list, zip(*found, strict=True))
-        return Encoding(self.terms, self.variants, self.levels, spec, names, owners), columns
+        return replace(self, spec=spec, names=names, owners=owners), columns
 
     def _evaluate(
         self, spec: ModelSpec, read: Mapping[str, Column | None], rows: int

@@ -26,7 +26,7 @@ from rrbayes.survey.contradictions import contradictions
 from rrbayes.survey.design import MAX_STATES, Design, check_informative
 from rrbayes.survey.respondents import Respondents, read_respondents
 from rrbayes.survey.sampling import Survey
-from rrbayes.survey.specification import Variable
+from rrbayes.survey.specification import Specification, Variable
 from rrbayes.tables import Summarised, Summary, critical_value, estimate_table
 
 
@@ -69,8 +69,12 @@ def moments(
             f"The design has {len(design.codings)} question(s), but response= names "
             f"{listing(responses)}. Name one column for each."
         )
-    if variable in responses or (categorical and variable is None):
-        raise InputError("variable= must name a directly observed column, other than the response.")
+    if (
+        not isinstance(variable, str | None)
+        or variable in responses
+        or (categorical and variable is None)
+    ):
+        raise InputError("variable= must name one directly observed column, not the response.")
 
     def read(series: pd.Series) -> columns.Column:
         labelled = categorical or pd.api.types.infer_dtype(series) == "boolean"
@@ -138,7 +142,9 @@ class Moments(Summarised):
         people = self._respondents
         if people.sample is None:
             raise InputError("Totals need the sampling weights. Pass survey=rb.Survey(...).")
-        variance = self._variance(self._by_row._replace(influence=self._states), people.weights)
+        found, share = self._by_row, people.weights / self.n
+        restored = people.sample.restored(self._device(found, share))
+        variance = people.sample.total_variance(found.value, found.influence * share, restored)
         shares = self.prevalence(level=level)
         return people.sample.totals(shares, variance[-len(shares) :], level)
 
@@ -155,9 +161,12 @@ class Moments(Summarised):
     def _variance(self, found: Influenced, weight: np.ndarray) -> np.ndarray:
         if (sample := self._respondents.sample) is None:
             return found.variance(weight)
+        share = weight / self.n
+        return sample.variance(found.influence * share, self._device(found, share))
+
+    def _device(self, found: Influenced, share: np.ndarray) -> np.ndarray:
         # A state is 0 or 1, so r(r - 1) is unbiased for the device's variance of its weight r.
-        device = (found.loading * weight / self.n) ** 2 * self._states * (self._states - 1)
-        return sample.variance(found.influence * weight / self.n, device)
+        return (found.loading * share) ** 2 * self._states * (self._states - 1)
 
     def by_state(self, *, level: float = 0.95) -> pd.DataFrame:
         """The variable's mean and variance, or its categories' shares, in each hidden state.
@@ -238,6 +247,10 @@ class Moments(Summarised):
         )
 
 
+def has_unconstrained(respondents: Respondents, spec: Specification) -> bool:
+    return respondents.unbiased is not None and spec.random is None and respondents.n > 1
+
+
 def moment_names(states: Sequence[Hashable]) -> list[str]:
     return [f"{kind}[{state}]" for kind in ("mean", "variance") for state in states]
 
@@ -246,8 +259,11 @@ def share_names(states: Sequence[Hashable], levels: Sequence[Hashable]) -> list[
     return [f"share[{state}, {level}]" for state in states for level in levels]
 
 
-def unconstrained(respondents: Respondents, design: Design, level: float) -> pd.DataFrame:
+def unconstrained(respondents: Respondents, spec: Specification, level: float) -> pd.DataFrame:
     """The moment estimate of the prevalence, to set beside a fit's or a posterior's."""
-    if respondents.unbiased is None:
-        raise InputError("Only a known design, informative in every row, has such an estimate.")
-    return Moments(respondents, design, None).prevalence(level=level)
+    if not has_unconstrained(respondents, spec):
+        raise InputError(
+            "That estimate needs a known design, informative in every row, and no random effects. "
+            "For clustered answers use rb.moments with rb.Survey(clusters=)."
+        )
+    return Moments(respondents, spec.design, None).prevalence(level=level)

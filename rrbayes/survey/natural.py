@@ -1,6 +1,6 @@
 """A fit's natural-scale tables: shares of states, overall or by group, and the outcome by state."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -22,18 +22,14 @@ from rrbayes.core.intervals import (
 from rrbayes.core.likelihood import Problem
 from rrbayes.core.solver import Optimum
 from rrbayes.core.verdict import JUST_INSIDE, boundary_covariance
-from rrbayes.errors import InputError, listing
+from rrbayes.errors import InputError
 from rrbayes.precision import float64
-from rrbayes.survey import columns
-from rrbayes.survey.matrices import padded
 from rrbayes.survey.moments import moment_names, share_names
+from rrbayes.survey.populations import Population
 from rrbayes.survey.prepare import Prepared
 from rrbayes.survey.sandwich import Sandwich
 from rrbayes.survey.specification import Events
 from rrbayes.tables import critical_value, estimate_table
-
-MAX_GROUPS = 2000
-
 
 Maker = Callable[..., estimands.Estimand]
 
@@ -53,83 +49,6 @@ def _run(
 
 
 _boundary_covariance = jax.jit(boundary_covariance)
-
-
-@dataclass(frozen=True)
-class Population:
-    """The rows to average over, in groups."""
-
-    problem: Problem
-    groups: pd.Index | None
-    own: bool  # whether these are the fitted respondents, a sample of the population
-
-    @property
-    def count(self) -> int:
-        return 1 if self.groups is None else len(self.groups)
-
-    def totals(self, values: np.ndarray) -> np.ndarray:
-        """Weighted totals [groups, k] of `values` [k, rows]."""
-        rows = self.problem.rows
-        if rows.group is None:
-            return (values @ rows.weight)[None]
-        return np.array(
-            [np.bincount(rows.group, own * rows.weight, self.count) for own in values]
-        ).T
-
-    def index(self, names: list[str]) -> pd.Index:
-        if self.groups is None or names == ["prevalence"]:
-            return pd.Index(names) if self.groups is None else self.groups
-        keys = self.groups.repeat(len(names)).to_frame(index=False)
-        keys.insert(keys.shape[1], "quantity", np.tile(names, self.count), allow_duplicates=True)
-        return pd.MultiIndex.from_frame(keys)
-
-
-def population(
-    prepared: Prepared, by: str | Sequence[str] | None, data: Any, counts: str | None
-) -> Population:
-    names = [] if by is None else [by] if isinstance(by, str) else list(by)
-    if data is None:
-        if counts is not None:
-            raise InputError("counts= belongs to new data. Pass data= too, or leave it out.")
-        if not names:
-            return Population(prepared.problem, None, True)
-        problem, keys = (
-            prepared.by_respondent,
-            [prepared.respondents.column(name) for name in names],
-        )
-        modelled = {
-            v for part in prepared.hidden_parts for v in prepared.parts[part].terms.variables
-        }
-        if absent := [name for name in names if name not in modelled]:
-            raise InputError(
-                f"{listing(absent)} is not in the trait's formula, so the fit cannot show how its "
-                "groups differ. Add it to the formula and fit again."
-            )
-    else:
-        frame = columns.as_frame(data)
-        problem, usable = prepared.for_new_rows(frame, prepared.hidden_parts)
-        if not usable.all():
-            raise InputError(
-                f"Row {listing([frame.index[np.argmin(usable)]])} of the new data lacks a value "
-                "that the model needs. Fill or drop such rows."
-            )
-        if counts is not None:
-            series = columns.column(frame, counts)
-            if (bad := ~((weight := columns.numbers(series)) >= 0)).any() or not weight.any():
-                columns.refuse_cell(series, bad, "but counts must be 0 or more, and not all 0.")
-            problem = problem.with_rows(weight=padded(weight, len(problem.rows.weight)))
-        keys = [columns.column(frame, name) for name in names]
-        if not keys:
-            return Population(problem, None, False)
-    levels = pd.DataFrame({key.name: columns.categories(key) for key in keys})
-    grouped = levels.groupby(names, observed=True, dropna=False)
-    if grouped.ngroups > MAX_GROUPS:
-        raise InputError(
-            f"by={by!r} makes {grouped.ngroups:,} groups, and the limit is {MAX_GROUPS:,}. Use "
-            "predict() for single rows."
-        )
-    group = padded(grouped.ngroup().to_numpy(np.int32), len(problem.rows.weight))
-    return Population(problem.with_rows(group=group), grouped.size().index, data is None)
 
 
 def outcome_layout(prepared: Prepared) -> tuple[list[str], np.ndarray]:
@@ -342,12 +261,11 @@ class DeltaMethod:
         if self.sandwich is None:
             raise InputError("Totals need the sampling weights. Fit with survey=rb.Survey(...).")
         shares, marks = self.shares(events, self.everyone, level), (events.members, events.given)
-        weights = self.prepared.respondents.weights
-        influence = self.influence(estimands.shares, marks, self.everyone)
-        influence += shares[["estimate"]].to_numpy() * weights / weights.sum()
-        variance = self.variance(
-            self.linearised(estimands.shares, marks, self.everyone)[1].gradient[0], influence
+        gradient = self.linearised(estimands.shares, marks, self.everyone)[1].gradient[0]
+        errors = self.sandwich.linearise(
+            gradient, self.influence(estimands.shares, marks, self.everyone)
         )
+        variance = self.sandwich.sample.total_variance(shares.to_numpy()[:, 0], *errors)
         return self.sandwich.sample.totals(shares, variance, level)
 
     def associations(self, level: float) -> pd.DataFrame:

@@ -21,7 +21,8 @@ from rrbayes.core.verdict import NEGLIGIBLE
 from rrbayes.errors import InputError, check_option
 from rrbayes.precision import float64
 from rrbayes.survey import columns
-from rrbayes.survey.natural import DeltaMethod, Population, as_table, device_variance
+from rrbayes.survey.natural import DeltaMethod, as_table, device_variance
+from rrbayes.survey.populations import Population
 from rrbayes.survey.prepare import Prepared
 
 

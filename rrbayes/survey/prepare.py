@@ -115,9 +115,14 @@ class Prepared:
     def for_new_rows(self, frame: pd.DataFrame, parts: list[int]) -> tuple[Problem, np.ndarray]:
         """The model's `parts` on other covariates, and which rows have all of those."""
         sides = [*(self.parts[part].terms for part in parts), *(each.terms for each in self.slopes)]
+        if relative := [terms.text for terms in sides if terms.text in self._relative_terms]:
+            raise InputError(
+                f"'~ {relative[0]}' computes a term from the whole column, so it would mean "
+                "something else on other rows. Use center(), scale() or a fixed number instead."
+            )
         needed = (name for terms in sides for name in terms.variables)
         data = {
-            name: columns.covariate(columns.column(frame, name), self._is_text(name))
+            name: self._reader(name)(columns.column(frame, name))
             for name in needed
             if name in self.spec.covariates
         }
@@ -156,8 +161,27 @@ class Prepared:
                     return False
         return True
 
-    def _is_text(self, name: str) -> bool:
-        return isinstance(self.respondents.variables[name], pd.Categorical)
+    def _reader(self, name: str) -> Reader:
+        text = isinstance(self.respondents.variables[name], pd.Categorical)
+        return columns.categories if text else columns.covariate
+
+    @cached_property
+    def _relative_terms(self) -> list[str]:
+        """Terms such as I(age - age.mean()), which mean something else on other rows."""
+        variables, found = self.respondents.variables, []
+        for basis, matrix in zip(self.bases, self.problem.rows.matrices, strict=True):
+            if basis.encoding.terms.by_row:
+                continue
+            for row in np.linspace(0, len(self.respondents.counts) - 1, 5).astype(int):
+                try:
+                    alone = basis.matrix({k: v[[row]] for k, v in variables.items()}, 1, 1)
+                except InputError:
+                    alone = np.nan * matrix[..., :1]
+                if not np.allclose(
+                    alone[..., 0], matrix[..., row], 1e-6, 1e-6 * np.abs(matrix[..., row]).max()
+                ):
+                    found.append(basis.encoding.terms.text)
+        return found
 
     @property
     def hidden_parts(self) -> list[int]:
@@ -198,6 +222,15 @@ def prepare(
 
 
 def prepare_respondents(spec: Specification, respondents: Respondents) -> Prepared:
+    if respondents.sample is not None:
+        respondents.sample.check_levels(
+            {
+                name: pd.Categorical(respondents.variables[name])
+                if declared
+                else respondents.variables[name]
+                for name, declared in spec.covariates.items()
+            }
+        )
     outcome, levels = _outcome_codes(spec, respondents)
     structure, parts = spec.assemble(levels)
     variables = respondents.variables
@@ -229,7 +262,7 @@ def prepare_respondents(spec: Specification, respondents: Respondents) -> Prepar
         matrices.append(matrix)
 
     chances = respondents.chances.reshape(-1, *respondents.chances.shape[2:])
-    check_identified(spec, structure, chances, matrices)
+    check_identified(spec, structure, chances, matrices, setting)
     with np.errstate(divide="ignore"):
         log_device = np.maximum(np.log(chances), IMPOSSIBLE)
     problem = Problem(

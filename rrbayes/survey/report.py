@@ -15,6 +15,7 @@ from rrbayes.precision import float64
 from rrbayes.survey import goodness
 from rrbayes.survey.contradictions import contradictions
 from rrbayes.survey.estimation import on_flat, state_chances
+from rrbayes.survey.moments import has_unconstrained
 from rrbayes.survey.natural import natural_names, natural_values
 from rrbayes.survey.specification import Specification
 from rrbayes.tables import Summary
@@ -129,7 +130,7 @@ def summary(fit: "Fit", level: float) -> Summary:
         tables["Shares of everyone"] = fit.compliance(level=level)
     if spec.group is not None:
         tables["Standard deviation between groups"] = fit.group_sd(level=level)
-    if fit.status == "boundary" and prepared.respondents.unbiased is not None and fit.n > 1:
+    if fit.status == "boundary" and has_unconstrained(prepared.respondents, spec):
         tables["Unconstrained (moment) estimate"] = fit.unconstrained(level=level)
     if prepared.spec.outcome is not None:
         tables[f"{prepared.spec.outcome} by hidden state"] = fit.by_state(level=level)

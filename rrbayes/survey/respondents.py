@@ -153,7 +153,7 @@ def read_respondents(
         {name: values[kept] for name, values in variables.items()},
         readings,
         int((weight if survey is None else weight > 0)[blank].sum()),
-        None if survey is None else survey.bind(frame, kept, weight[kept]),
+        None if survey is None else survey.bind(frame, kept, weight),
     )
     _check_possible(respondents, responses, design)
     return respondents

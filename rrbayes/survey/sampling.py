@@ -1,6 +1,6 @@
 """Complex samples: how they are described, and the design-based variance of a total."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
@@ -56,6 +56,9 @@ class Survey:
 
     def __post_init__(self) -> None:
         check_option("single_cluster", self.single_cluster, ["error", "certainty", "centre"])
+        for name in ("population", "fraction"):
+            if not isinstance(getattr(self, name), str | Real | None):
+                raise InputError(f"{name}= must be a number or the name of a column.")
         if self.population is not None and self.fraction is not None:
             raise InputError("population= and fraction= say the same thing. Give one of them.")
         if self.strata is not None and isinstance(self.population, Real):
@@ -86,9 +89,25 @@ class Survey:
         return weights * inside
 
     def bind(self, frame: pd.DataFrame, kept: np.ndarray | slice, weights: np.ndarray) -> "Sample":
-        """The design of the whole `frame`, for analysing its `kept` rows, which have `weights`."""
+        """The design of the whole `frame`, whose rows have `weights`, for those `kept`."""
+        members = np.flatnonzero(weights > 0)
+        domain = self._design(frame, members, weights[members])
+        places = np.searchsorted(members, np.arange(len(frame))[kept])
+        sample = Sample(
+            self, weights[kept], domain.of_rows(places), weights[members], domain, places
+        )
+        if sample.df < 1:
+            raise InputError(
+                "The analysed rows lie in one cluster of each stratum, so the design cannot "
+                "measure their variance. Widen the domain, or leave clusters= out."
+            )
+        return sample
+
+    def _design(
+        self, frame: pd.DataFrame, kept: np.ndarray, weights: np.ndarray
+    ) -> "Stages | Replicates":
         if self.replicates is None:
-            return Sample(self, weights, self._stages(frame).of_rows(kept))
+            return self._stages(frame).of_rows(kept)
         scale, count = self.replicate_scale, len(self.replicates)
         if isinstance(scale, str):
             check_option("replicate_scale", scale, _REPLICATE_SCALES)
@@ -101,7 +120,7 @@ class Survey:
                 f"The replicate weights total {typical:.3g} times {self.weights!r}. If they are "
                 "factors, multiply them by the weights first."
             )
-        return Sample(self, weights, Replicates(np.sqrt(np.reshape(scale, (-1, 1))) * changes))
+        return Replicates(np.sqrt(np.reshape(scale, (-1, 1))) * changes)
 
     def _stages(self, frame: pd.DataFrame) -> "Stages":
         stratum, names = _labels(frame, self.strata)
@@ -157,7 +176,7 @@ class Stages:
         """Units less strata, among those that hold a respondent and were left to chance."""
         held = np.bincount(self.unit, minlength=len(self.stratum)) > 0
         units = np.bincount(self.stratum, held)[self.fraction < 1]
-        return max(float(np.maximum(units - 1, 0).sum()), 1) if units.any() else np.inf
+        return float(np.maximum(units - 1, 0).sum()) if units.any() else np.inf
 
     def deviations(self, contributions: np.ndarray) -> np.ndarray:
         totals = np.array([np.bincount(self.unit, c, len(self.stratum)) for c in contributions])
@@ -175,6 +194,9 @@ class Replicates:
     changes: np.ndarray
     row_fraction = 0.0
 
+    def of_rows(self, kept: np.ndarray) -> "Replicates":
+        return Replicates(self.changes[:, kept])
+
     @property
     def df(self) -> float:
         return len(self.changes) - 1
@@ -190,6 +212,10 @@ class Sample:
     survey: Survey
     weights: np.ndarray
     design: Stages | Replicates
+    # The same for the whole domain, rows with blanks included, and the analysed rows' places in it.
+    domain_weights: np.ndarray
+    domain: Stages | Replicates
+    places: np.ndarray
 
     @property
     def df(self) -> float:
@@ -207,13 +233,43 @@ class Sample:
         correction takes a share of that out along with the sampling variance, so it is put back.
         """
         deviations = self.design.deviations(contributions.reshape(-1, contributions.shape[-1]))
-        restored = np.sum(np.atleast_1d(self.design.row_fraction * device), axis=-1)
-        return (deviations**2).sum(1).reshape(contributions.shape[:-1]) + np.maximum(restored, 0)
+        return (deviations**2).sum(1).reshape(contributions.shape[:-1]) + self.restored(device)
 
     def population_size(self) -> float:
         if (self.survey.weights, self.survey.population, self.survey.fraction) == (None,) * 3:
             raise InputError("Totals need rb.Survey(weights=), population= or fraction=.")
-        return float(self.weights.sum())
+        return float(self.domain_weights.sum())
+
+    def total_variance(
+        self, means: np.ndarray, contributions: np.ndarray, restored: np.ndarray
+    ) -> np.ndarray:
+        """Per head, of `means` times the domain's size, in which those with blanks count too."""
+        whole = np.outer(means, self.domain_weights / self.domain_weights.sum())
+        whole[:, self.places] += contributions
+        return (self.domain.deviations(whole) ** 2).sum(1) + restored
+
+    def restored(self, device: np.ndarray | float) -> np.ndarray:
+        """The share of the rows' `device` variances that the finite-population correction took."""
+        return np.maximum(np.sum(np.atleast_1d(self.design.row_fraction * device), axis=-1), 0)
+
+    def check_levels(self, variables: Mapping[str, columns.Column]) -> None:
+        """Refuse a category that lies in one cluster: its error would come out as nothing."""
+        if not isinstance(self.design, Stages) or self.survey.clusters is None:
+            return
+        for name, values in variables.items():
+            if not isinstance(values, pd.Categorical) and len(np.unique(values[:500])) > 2:
+                continue
+            codes, levels = pd.factorize(values, use_na_sentinel=False)
+            if len(levels) > 2 and not isinstance(values, pd.Categorical):
+                continue
+            units = pd.Series(self.design.unit).groupby(codes).agg(["min", "max"]).to_numpy()
+            left_to_chance = self.design.fraction[self.design.stratum[units[:, 0]]] < 1
+            if (lonely := (units[:, 0] == units[:, 1]) & left_to_chance).any():
+                raise InputError(
+                    f"Everyone with {name} = {listing([levels[int(np.argmax(lonely))]])} is in one "
+                    "cluster, so the design cannot measure that group's variance. Merge the level "
+                    "with another, or leave the variable out."
+                )
 
     def totals(self, shares: pd.DataFrame, variance: np.ndarray, level: float) -> pd.DataFrame:
         """Totals from a table of shares, given the totals' variance per head."""

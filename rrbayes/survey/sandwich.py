@@ -51,6 +51,12 @@ class Sandwich:
 
     def variance(self, gradient: np.ndarray, influence: np.ndarray) -> np.ndarray:
         """Of quantities with this `gradient`, on which covariates have this direct `influence`."""
+        contributions, restored = self.linearise(gradient, influence)
+        return self.sample.variance(contributions) + restored
+
+    def linearise(
+        self, gradient: np.ndarray, influence: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each respondent's contribution to their errors, and the device's restored variance."""
         loading = gradient @ self.bread
-        restored = (loading @ self.device * loading).sum(-1)
-        return self.sample.variance(loading @ self.scores + influence) + restored
+        return loading @ self.scores + influence, (loading @ self.device * loading).sum(-1)

@@ -114,6 +114,12 @@ def test_probabilities_by_row():
     assert "depends on 'p'" in repr(design)
 
 
+def test_answers_are_independent_of_states_drawn_with_the_same_seed():
+    truth = np.random.default_rng(1).random(N) < 0.25
+    answers = designs.warner(p_statement=0.7).randomize(truth, seed=1)
+    assert answers[truth].mean() == pytest.approx(0.7, abs=0.02)
+
+
 def test_unseeded_randomizing_differs():
     design, truth = designs.warner(p_statement=0.7), np.ones(200)
     assert (design.randomize(truth) != design.randomize(truth)).any()

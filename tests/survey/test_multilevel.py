@@ -76,6 +76,12 @@ def test_the_posterior_of_a_random_intercept_agrees_with_the_fit():
     np.testing.assert_allclose(
         posterior.group_effects().loc["id", "estimate"], fit.group_effects()["estimate"], atol=0.08
     )
+    own = posterior.prevalence(by="id")["estimate"]
+    assert np.corrcoef(own, fit.group_effects()["estimate"])[0, 1] > 0.9
+    census = posterior.prevalence(by="id", data={"x": 0.0, "id": [7, -1]})["estimate"]
+    assert census[-1] == pytest.approx(posterior.predict({"x": [0]})["estimate"].item())
+    eta = fit.coefficients["estimate"].iloc[0] + fit.group_effects().loc[7, "estimate"]
+    assert census[7] == pytest.approx(special.expit(eta), abs=0.04)
     plain = rb.Model("y ~ x", FORCED).sample(data, seed=1)
     assert rb.compare({"plain": plain, "groups": posterior}).index[0] == "groups"
     assert posterior.check()["p_value"].between(0.1, 0.9).all()

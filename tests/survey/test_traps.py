@@ -298,5 +298,5 @@ def test_refusals(error, message, arguments):
 
 
 def test_groups_outside_the_model_are_refused():
-    with pytest.raises(rb.InputError, match="'g' is not in the trait's formula"):
+    with pytest.raises(rb.InputError, match="'g' is not in the formula"):
         fit_with("y ~ x").prevalence(by="g")

@@ -18,7 +18,7 @@ from rrbayes.errors import InputError
 from rrbayes.precision import float64
 from rrbayes.survey.effects import Comparison, Kind, counterfactual, effect_index
 from rrbayes.survey.matrices import padded
-from rrbayes.survey.natural import population
+from rrbayes.survey.populations import population
 from rrbayes.survey.posterior.quantities import over_population, reweighted
 from rrbayes.survey.prediction import shares_by_row
 from rrbayes.survey.prepare import Prepared

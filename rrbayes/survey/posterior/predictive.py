@@ -17,7 +17,7 @@ from rrbayes.errors import InputError, check_integer
 from rrbayes.precision import float64
 from rrbayes.survey import columns
 from rrbayes.survey.matrices import capacity_for, padded
-from rrbayes.survey.natural import MAX_GROUPS, Population
+from rrbayes.survey.populations import MAX_GROUPS, Population
 from rrbayes.survey.prepare import Prepared
 
 MOST_NUMBERS = 250_000_000

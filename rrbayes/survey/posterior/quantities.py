@@ -18,7 +18,8 @@ from rrbayes.core.likelihood import Problem, linear_predictors, row_logliks
 from rrbayes.core.replicates import take_rows
 from rrbayes.core.reweighting import WINDOWS, bootstrap_weights, pool_size
 from rrbayes.precision import float64
-from rrbayes.survey.natural import Population, outcome_layout, population
+from rrbayes.survey.natural import outcome_layout
+from rrbayes.survey.populations import Population, population
 from rrbayes.survey.prediction import request, shares_by_row
 from rrbayes.survey.prepare import Prepared
 from rrbayes.survey.specification import Events
@@ -39,6 +40,9 @@ def _averaged(
     """The estimand `make(problem)` in each group, [groups, quantities]."""
     estimand, weight = make(problem), problem.rows.weight
     weight = weight if pool is None else reweighted(weight, problem.rows.cluster, pool, number)
+    if (seen := problem.rows.seen) is not None:
+        effects = theta[problem.part_slices[-1].stop :]
+        problem = problem.with_rows(effect=effects[seen] * (seen >= 0))
     features = estimand.features(linear_predictors(theta, problem), problem)
     if (group := problem.rows.group) is None:
         return estimand.finish(features @ weight / weight.sum())[None]
@@ -60,7 +64,7 @@ def over_population(
     Respondents are a sample, so each draw weighs them anew, alike for every estimand.
     """
     problem, pool, rng = people.problem, None, np.random.default_rng([seed, 1])
-    if people.own and not prepared.spec.covariates:
+    if people.own and people.groups is None and not prepared.spec.covariates:
         problem = take_rows(problem, np.zeros(1, int), np.ones(1))  # pyright: ignore
     elif people.own:
         pool = rng.standard_normal(pool_size(len(problem.rows.weight)))

@@ -9,6 +9,7 @@ import pandas as pd
 from rrbayes.bayes import export
 from rrbayes.errors import InputError, check_integer, listing
 from rrbayes.survey.contradictions import contradictions
+from rrbayes.survey.moments import has_unconstrained
 from rrbayes.survey.posterior import predictive, quantities
 from rrbayes.survey.posterior.priors import coefficient_names
 from rrbayes.survey.report import model_facts
@@ -54,7 +55,7 @@ def summary(posterior: "Posterior", level: float) -> Summary:
         tables["Shares of everyone"] = posterior.compliance(level=level)
     if prepared.spec.random is not None:
         tables["Standard deviation between groups"] = posterior.group_sd(level=level)
-    if posterior.has_data and prepared.respondents.unbiased is not None and posterior.n > 1:
+    if posterior.has_data and has_unconstrained(prepared.respondents, prepared.spec):
         tables["Unconstrained (moment) estimate"] = posterior.unconstrained(level=level)
     if prepared.spec.events:
         tables["Unknown probabilities of the design"] = posterior.unknowns(level=level)

@@ -16,7 +16,7 @@ from rrbayes.errors import InputError, check_level
 from rrbayes.precision import float64
 from rrbayes.survey.effects import Kind, marginal_comparisons, stated_comparison
 from rrbayes.survey.moments import unconstrained
-from rrbayes.survey.natural import Population, population
+from rrbayes.survey.populations import Population, population
 from rrbayes.survey.posterior import derived, predictive, quantities, report
 from rrbayes.survey.posterior.inference import Target
 from rrbayes.survey.posterior.priors import coefficient_names
@@ -118,7 +118,7 @@ class Posterior(Summarised):
         """The draws behind `prevalence`, one column for each of its rows."""
         if by is None and data is None and counts is None and of is None:
             return self._prevalence.copy()
-        people = population(self.prepared, by, data, counts)
+        people = population(self.prepared, by, data, counts, sampled_effects=True)
         return self._shares(self.prepared.spec.prevalences(of), people)
 
     def by_state(self, *, level: float = 0.95) -> pd.DataFrame:
@@ -127,7 +127,7 @@ class Posterior(Summarised):
 
     def unknowns(self, by: By = None, *, level: float = 0.95) -> pd.DataFrame:
         """The design's unknown probabilities, averaged over respondents."""
-        people = population(self.prepared, by, None, None)
+        people = population(self.prepared, by, None, None, unknowns=True)
         return posterior_table(self._shares(self.prepared.spec.unknown_rates(), people), level)
 
     def compliance(self, *, level: float = 0.95) -> pd.DataFrame:
@@ -185,7 +185,7 @@ class Posterior(Summarised):
 
     def unconstrained(self, *, level: float = 0.95) -> pd.DataFrame:
         """The moment estimate of the prevalence, which no prior or bound holds inside [0, 1]."""
-        return unconstrained(self.prepared.respondents, self.prepared.spec.design, level)
+        return unconstrained(self.prepared.respondents, self.prepared.spec, level)
 
     @property
     def draws(self) -> pd.DataFrame:

@@ -1,0 +1,132 @@
+"""The rows that a result is averaged over: the respondents or new data, perhaps in groups."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rrbayes.core.likelihood import Problem
+from rrbayes.errors import InputError, listing
+from rrbayes.survey import columns
+from rrbayes.survey.matrices import padded
+from rrbayes.survey.prepare import Prepared
+
+MAX_GROUPS = 2000
+
+
+@dataclass(frozen=True)
+class Population:
+    """The rows to average over, in groups."""
+
+    problem: Problem
+    groups: pd.Index | None
+    own: bool  # whether these are the fitted respondents, a sample of the population
+
+    @property
+    def count(self) -> int:
+        return 1 if self.groups is None else len(self.groups)
+
+    def totals(self, values: np.ndarray) -> np.ndarray:
+        """Weighted totals [groups, k] of `values` [k, rows]."""
+        rows = self.problem.rows
+        if rows.group is None:
+            return (values @ rows.weight)[None]
+        return np.array(
+            [np.bincount(rows.group, own * rows.weight, self.count) for own in values]
+        ).T
+
+    def index(self, names: list[str]) -> pd.Index:
+        if self.groups is None or names == ["prevalence"]:
+            return pd.Index(names) if self.groups is None else self.groups
+        keys = self.groups.repeat(len(names)).to_frame(index=False)
+        keys.insert(keys.shape[1], "quantity", np.tile(names, self.count), allow_duplicates=True)
+        return pd.MultiIndex.from_frame(keys)
+
+
+def population(
+    prepared: Prepared,
+    by: str | Sequence[str] | None,
+    data: Any,
+    counts: str | None,
+    *,
+    unknowns: bool = False,
+    sampled_effects: bool = False,
+) -> Population:
+    """For the traits, or the design's `unknowns`. A posterior has `sampled_effects` of groups."""
+    names = [] if by is None else [by] if isinstance(by, str) else list(by)
+    spec = prepared.spec
+    random = {group for _, group in spec.random_terms}
+    if not sampled_effects and random & set(names):
+        raise InputError(
+            f"A fit averages over the random effects of {listing(random & set(names))}. For each "
+            "group's own prevalence use model.sample; see also group_effects()."
+        )
+    if data is None:
+        if counts is not None:
+            raise InputError("counts= belongs to new data. Pass data= too, or leave it out.")
+        if not names:
+            return Population(prepared.problem, None, True)
+        problem, keys = (
+            prepared.by_respondent,
+            [prepared.respondents.column(name) for name in names],
+        )
+        sides = [prepared.parts[factor.parts[0]].terms for factor in spec.traits]
+        for terms in spec.unknown_terms.values() if unknowns else sides:
+            if absent := [name for name in names if name not in {*terms.variables, *random}]:
+                raise InputError(
+                    f"{listing(absent)} is not in the formula '~ {terms.text}', so the model "
+                    "cannot show how its groups differ. Add it there."
+                )
+        if (sample := prepared.respondents.sample) is not None:
+            cells = columns.distinct_rows([columns.categories(key) for key in keys], len(keys[0]))
+            labels = pd.concat(keys, axis=1).iloc[cells[1]].astype(str).agg(", ".join, axis=1)
+            sample.check_levels({", ".join(names): pd.Categorical(labels.to_numpy()[cells[0]])})
+        if random & set(names):
+            problem = _with_seen(problem, prepared, pd.concat(keys, axis=1))
+    else:
+        frame = columns.as_frame(data)
+        problem, usable = prepared.for_new_rows(frame, prepared.hidden_parts)
+        if not usable.all():
+            raise InputError(
+                f"Row {listing([frame.index[np.argmin(usable)]])} of the new data lacks a value "
+                "that the model needs. Fill or drop such rows."
+            )
+        if counts is not None:
+            series = columns.column(frame, counts)
+            if (bad := ~((weight := columns.numbers(series)) >= 0)).any() or not weight.any():
+                columns.refuse_cell(series, bad, "but counts must be 0 or more, and not all 0.")
+            problem = problem.with_rows(weight=padded(weight, len(problem.rows.weight)))
+        if sampled_effects and random & set(frame.columns):
+            problem = _with_seen(problem, prepared, frame)
+        keys = [columns.column(frame, name) for name in names]
+        if not keys:
+            return Population(problem, None, False)
+    levels = pd.DataFrame({key.name: columns.categories(key) for key in keys})
+    grouped = levels.groupby(names, observed=True, dropna=False)
+    if grouped.ngroups > MAX_GROUPS:
+        raise InputError(
+            f"by={by!r} makes {grouped.ngroups:,} groups, and the limit is {MAX_GROUPS:,}. Use "
+            "predict() for single rows."
+        )
+    group = padded(grouped.ngroup().to_numpy(np.int32), len(problem.rows.weight))
+    return Population(problem.with_rows(group=group), grouped.size().index, data is None)
+
+
+def _with_seen(problem: Problem, prepared: Prepared, frame: pd.DataFrame) -> Problem:
+    """Mark each row's fitted groups. A new group, or one not named, is averaged over."""
+    seen, start = np.full((len(prepared.spec.random_columns), len(problem.rows.weight)), -1), 0
+    for own, term in zip(seen, prepared.spec.random_columns, strict=True):
+        levels = prepared.groups(term.group).categories
+        if term.group in frame.columns:
+            codes = levels.get_indexer(
+                np.asarray(columns.categories(columns.column(frame, term.group)))
+            )
+            if (codes < 0).all():
+                raise InputError(
+                    f"Column {term.group!r} holds none of the groups {listing(levels)}."
+                )
+            own[: len(frame)] = np.where(codes < 0, -1, start + codes)
+        start += len(levels)
+    return problem.with_rows(seen=seen)
