@@ -1,5 +1,6 @@
 """The one conversion of users' tables and columns to pandas."""
 
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -46,7 +47,8 @@ def as_pandas(values: Any) -> Any:
         return values
     if isinstance(values, np.ma.MaskedArray) and values.ndim == 1:
         return pd.Series(values)
-    return values.to_pandas() if hasattr(values, "to_pandas") else values
+    convert = getattr(values, "to_pandas", None)
+    return values if convert is None else convert()
 
 
 def categories(series: pd.Series) -> pd.Categorical:
@@ -72,16 +74,14 @@ def _one_spelling(labels: Sequence[Any], codes: np.ndarray, column: Any) -> list
     `codes` has each row's place in `labels`, or -1. Words are merged, but in codes such as "Aa"
     and "aa" the case may carry the meaning, so those are refused.
     """
-    keys = [
-        label.casefold().removesuffix(".") if isinstance(label, str) else label for label in labels
-    ]
+    keys = [_bare(label) if isinstance(label, str) else label for label in labels]
     if len(set(keys)) == len(set(labels)):
         return list(labels)
     spellings: dict[Any, dict[Any, int]] = {}
     counts = np.bincount(codes + 1, minlength=len(labels) + 1)[1:]
     for key, label, count in zip(keys, labels, counts, strict=True):
         own = spellings.setdefault(key, {})
-        own[label] = own.get(label, 0) + count
+        own[label] = own.get(label, 0) + int(count)
     for own in spellings.values():
         if len(own) > 1 and not all(map(_is_word, own)):
             raise InputError(
@@ -92,8 +92,12 @@ def _one_spelling(labels: Sequence[Any], codes: np.ndarray, column: Any) -> list
     return [max(sorted(spellings[key]), key=spellings[key].__getitem__) for key in keys]
 
 
+def _bare(label: str) -> str:
+    return unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
+
+
 def _is_word(label: str) -> bool:
     usual = (label.lower(), label.upper(), label.title(), label.capitalize())
-    return label.casefold().removesuffix(".") == "no" or (
+    return _bare(label) == "no" or (
         sum(map(str.isalpha, label)) > 2 and (label in usual or " " in label)
     )

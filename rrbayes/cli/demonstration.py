@@ -1,6 +1,7 @@
 """Two simulated stories whose truth is known, told with the public interface."""
 
 from textwrap import fill
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -72,7 +73,7 @@ def masking_story(seed: int) -> str:
     )
 
 
-def _beside_truth(table: pd.DataFrame, truth: list[float], naive: list[float], form: str) -> str:
+def _beside_truth(table: pd.DataFrame, truth: list[float], naive: list[Any], form: str) -> str:
     def text(value: float) -> str:
         return f"{value:,.0f}" if value >= 1000 else form.format(value)
 

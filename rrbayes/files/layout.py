@@ -1,10 +1,10 @@
 """Finding the table in a grid: below titles and extra headers, and above totals and notes."""
 
+import math
 import re
 from itertools import islice
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from rrbayes.errors import InputError, listing
@@ -40,8 +40,8 @@ def find_table(grid: Grid, header: int | None, file: str) -> pd.DataFrame:
     width = min(map(len, [head, *rows.values()]))
     cells = pd.DataFrame([row[:width] for row in rows.values()], list(rows), dtype=object)
     names = [" ".join(as_text(cell).split()) for cell in head]
-    kept = [k for k in range(width) if head[k] != "" or (cells[k] != "").any()]
-    return cells[kept].set_axis([names[k] or f"column_{k + 1}" for k in kept], axis=1)
+    kept = [k for k in range(width) if head[k] != "" or any(cells[k] != "")]
+    return cells.take(kept, axis=1).set_axis([names[k] or f"column_{k + 1}" for k in kept], axis=1)
 
 
 def _header_row(rows: Rows, file: str) -> int:
@@ -129,11 +129,11 @@ def _sums_the_rest(rows: Rows) -> bool:
         return False
 
     def adds_up(column: int, mark: str) -> bool:
-        total, sofar = readings(last[column]).get(mark, np.nan), []
+        total, sofar = readings(last[column]).get(mark, math.nan), []
         for row in islice(rows.values(), len(rows) - 1):
             sofar += [readings(cell).get(mark, 0.0) for cell in row[column : column + 1]]
             if len(sofar) == SAMPLE_ROWS and min(sofar) >= 0 and sum(sofar) > 1.001 * total:
                 return False
-        return total > max(sofar, default=0) * 2 and np.isclose(sum(sofar), total, rtol=1e-5)
+        return total > max(sofar, default=0) * 2 and math.isclose(sum(sofar), total, rel_tol=1e-5)
 
     return any(adds_up(column, mark) for column in places for mark in ".,")

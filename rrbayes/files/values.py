@@ -39,6 +39,10 @@ def readings(cell: Any) -> dict[str, float]:
     text = _UNIT.sub("", text, count=1)
     if text.startswith("(") and text.endswith(")"):
         text = "-" + text[1:-1]
+    elif text.endswith("-"):
+        text = "-" + text[:-1]
+    elif text.casefold() in ("inf", "-inf", "infinity", "-infinity"):
+        return dict.fromkeys(".,", float(text))
     return {
         mark: float(text.translate(_DIGITS[mark])) / scale
         for mark, pattern in _NUMBERS.items()
@@ -120,7 +124,7 @@ class _Column:
             return likely.pop()
         if verbatim:
             return None
-        row = self.index[np.argmax(self.codes == self.cells.index(cell))]
+        row = self.index[int(np.argmax(self.codes == self.cells.index(cell)))]
         raise InputError(
             f"Column {self.name!r} holds {cell!r} in row {row}, which could be {point[cell]:g} or "
             f"{comma[cell]:g}. Give the decimal mark, as in decimal='.' or decimal=','."

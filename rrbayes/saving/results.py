@@ -134,10 +134,10 @@ def _snapshot(result: Any, level: float | None) -> SavedResult:
         raise InputError(f"A {kind} cannot be saved. {reason}")
     if level is not None and not _takes_level(result.summary):
         raise InputError(f"level= has no use for a {kind}, which is saved as it is. Leave it out.")
-    level = getattr(result, "_level", 0.95) if level is None else level
+    chosen: float = level or getattr(result, "_level", 0.95)
 
     def call(method: Callable[..., Any]) -> Any:
-        return method(level=level) if _takes_level(method) else method()
+        return method(level=chosen) if _takes_level(method) else method()
 
     attributes, methods = {}, {}
     for name in _KEPT[kind]:
@@ -148,7 +148,7 @@ def _snapshot(result: Any, level: float | None) -> SavedResult:
                 methods[name] = call(value)
             else:
                 attributes[name] = value
-    return SavedResult(kind, level, call(result.summary), attributes, methods)
+    return SavedResult(kind, chosen, call(result.summary), attributes, methods)
 
 
 def _takes_level(method: Callable[..., Any]) -> bool:

@@ -67,6 +67,11 @@ def test_an_ambiguous_or_damaged_file_names_the_cause(text, cause, tmp_path):
         rb.read_table(tmp_path / "a.csv")
 
 
+def test_negative_numbers_as_accountants_write_them(tmp_path):
+    (tmp_path / "a.csv").write_text("id,pay\n1,(2.5)\n2,3.5-\n3,4\n")
+    assert list(rb.read_table(tmp_path / "a.csv").pay) == [-2.5, -3.5, 4]
+
+
 def test_one_column_with_decimal_commas(tmp_path):
     (tmp_path / "a.csv").write_text("pay\n1,5\n22,25\n3\n")
     assert list(rb.read_table(tmp_path / "a.csv").pay) == [1.5, 22.25, 3]
