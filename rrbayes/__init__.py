@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from rrbayes.errors import DesignWarning, FitError, InputError, RRBayesError
 
 if TYPE_CHECKING:
-    from rrbayes import masking, noise, plots
+    from rrbayes import designs, masking, noise, plots, scrambles
     from rrbayes.core.families import Family
     from rrbayes.files import read_table
     from rrbayes.masking import disclosure_risk, mask, unmask
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from rrbayes.studies.bayes import Bayes
     from rrbayes.studies.masking import simulate_masking
     from rrbayes.studies.simulation import simulate
-    from rrbayes.survey import designs, scrambles
     from rrbayes.survey.amounts import unscramble
     from rrbayes.survey.associations import correlation
     from rrbayes.survey.comparison import compare
@@ -58,32 +57,32 @@ __all__ = [
 
 # Names load on first use, so that importing the package costs nothing.
 _MODULES = {
-    "scrambles": "survey.scrambles",
-    "designs": "survey.designs",
+    "designs": "designs",
     "masking": "masking",
     "noise": "noise",
     "planning": "studies.planning",
     "plots": "plots",
+    "scrambles": "scrambles",
 }
 _MEMBERS = {
     "Bayes": "studies.bayes",
     "Family": "core.families",
     "Model": "model",
-    "unscramble": "survey.amounts",
-    "model_table": "publishing",
     "Survey": "survey.sampling",
     "compare": "survey.comparison",
     "correlation": "survey.associations",
-    "moments": "survey.moments",
-    "simulate_masking": "studies.masking",
-    "simulate": "studies.simulation",
-    "unknown": "survey.design",
     "disclosure_risk": "masking",
     "load": "saving",
+    "mask": "masking",
+    "model_table": "publishing",
+    "moments": "survey.moments",
     "read_table": "files",
     "save": "saving",
-    "mask": "masking",
+    "simulate": "studies.simulation",
+    "simulate_masking": "studies.masking",
+    "unknown": "survey.design",
     "unmask": "masking",
+    "unscramble": "survey.amounts",
 }
 
 

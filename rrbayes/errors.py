@@ -19,7 +19,7 @@ class FitError(RRBayesError, RuntimeError):
 
 
 class DesignWarning(UserWarning):
-    """The answers could hardly have come from the stated design."""
+    """The answers could hardly have come from the stated design or model."""
 
 
 def warn(message: str) -> None:

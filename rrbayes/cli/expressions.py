@@ -12,7 +12,7 @@ Functions = Mapping[str, Callable[..., Any]]
 
 
 def design(text: str) -> Any:
-    from rrbayes.survey import designs
+    from rrbayes import designs
 
     named = {name: getattr(designs, name) for name in designs.__all__ if name.islower()}
     return _call(text, named | {"unknown": designs.unknown}, "warner(p_statement=0.7)")

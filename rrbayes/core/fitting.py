@@ -171,7 +171,9 @@ def _restart(number: Array, first: Optimum, start: Array, reach: Array) -> Array
     near = (1 - 2 * (number % 2)) * spread[which] * first.directions[:, which]
     scatter = np.random.default_rng(0).normal(size=(RESTARTS // 2, len(start)))
     scatter *= np.resize([2, 5, 12], (len(scatter), 1))
-    far = (1 - 2 * (number % 2)) * first.directions @ (spread * jnp.asarray(scatter)[number // 2])
+    # Through the symmetric root, so that an eigenvector's arbitrary sign does not matter.
+    root = first.directions * spread @ first.directions.T
+    far = (1 - 2 * (number % 2)) * root @ jnp.asarray(scatter)[number // 2]
     return centre + jnp.where(number < NEAR_RESTARTS, near, far)
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
+from rrbayes import designs
 from rrbayes.model import Model
 from rrbayes.studies.simulation import simulate
-from rrbayes.survey import designs
 from rrbayes.tables import Summary
 
 MODEL = Model(

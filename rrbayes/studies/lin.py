@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rrbayes.errors import InputError
+from rrbayes.files import read_table
 from rrbayes.masking import Density
 from rrbayes.noise import discrete, normal_mixture
 from rrbayes.studies.masking import LEVELS, simulate_masking
@@ -74,10 +74,7 @@ def two_modes(rng: np.random.Generator, size: int) -> np.ndarray:
 
 
 def read_revenue(path: Path) -> np.ndarray:
-    try:
-        frame = pd.read_csv(path)
-    except (OSError, ValueError) as error:
-        raise InputError(f"eia={str(path)!r} cannot be read as a CSV file: {error}") from None
+    frame = read_table(path)
     return columns.numbers(columns.column(frame.rename(columns=str.upper), "OTHREVENUE").dropna())
 
 

@@ -201,6 +201,10 @@ class Plan(Summarised):
 
     def _analytic(self, n: int) -> float:
         effect, assumed, actual = self._normal(n)
+        if assumed < 1e-7 * actual and max(sign * effect for sign in self._signs) > 0:
+            # The null allows no such answer at all, so the first one rejects it. Its chance is
+            # 1 - P(none); a share with this mean and error has P(none) = (1 + m²/nv)^-n.
+            return float(-np.expm1(-n * np.log1p(effect**2 / max(n * actual**2, 1e-300))))
         margins = np.array(self._signs) * effect - self._critical * assumed
         return float(special.ndtr(margins / max(actual, 1e-150)).sum())
 

@@ -8,10 +8,10 @@ from typing import Literal, get_args
 import numpy as np
 import pandas as pd
 
+from rrbayes import designs
 from rrbayes.errors import InputError, check_integer, check_option
 from rrbayes.studies.plans import Group
 from rrbayes.studies.power import check_share
-from rrbayes.survey import designs
 from rrbayes.survey.design import Design
 
 Protect = Literal["both", "trait"]

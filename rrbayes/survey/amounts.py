@@ -13,7 +13,7 @@ from rrbayes.survey import columns, formulas
 from rrbayes.survey.design import Values, resolve
 from rrbayes.survey.matrices import Basis, Encoding
 from rrbayes.survey.sampling import Sample, Survey, read_weights
-from rrbayes.survey.scrambles import Scramble
+from rrbayes.survey.scramble import Scramble
 from rrbayes.tables import Summarised, Summary, wald_table
 
 

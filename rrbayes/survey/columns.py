@@ -72,7 +72,8 @@ def covariate(series: pd.Series, as_category: bool = False) -> Column:
         refuse_cell(
             series,
             damaged if damaged.any() else rows,
-            "so it is text, though most of it looks like numbers. Convert it with pd.to_numeric, "
+            "so it is text, though most of it looks like numbers. Correct such cells, or declare "
+            "them missing, and convert it with pd.to_numeric; "
             f"or write C({series.name}) if its values are categories.",
         )
     return text

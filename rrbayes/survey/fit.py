@@ -10,7 +10,7 @@ import pandas as pd
 
 from rrbayes.core.fitting import Setup
 from rrbayes.core.verdict import Status
-from rrbayes.errors import InputError
+from rrbayes.errors import InputError, warn
 from rrbayes.survey import effects, goodness, hypotheses, multilevel, report
 from rrbayes.survey.bootstrap import Bootstrap, bootstrap
 from rrbayes.survey.effects import Kind
@@ -136,7 +136,10 @@ class Fit(Summarised):
 
     def by_state(self, *, level: float = 0.95) -> pd.DataFrame:
         """The outcome's mean and variance, or its shares, in each state; NaN in an empty state."""
-        return self.delta.by_state(level)
+        table = self.delta.by_state(level)
+        for message in report.family_conflicts(self, table):
+            warn(message)
+        return table
 
     def unknowns(
         self, by: str | Sequence[str] | None = None, *, level: float = 0.95

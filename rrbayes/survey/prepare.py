@@ -9,16 +9,16 @@ import jax
 import numpy as np
 import pandas as pd
 
-from rrbayes.core.families import Family
 from rrbayes.core.fitting import Setup
 from rrbayes.core.likelihood import IMPOSSIBLE, Problem, Rows
-from rrbayes.errors import FitError, InputError, listing
+from rrbayes.errors import InputError, listing
 from rrbayes.survey import columns
-from rrbayes.survey.answers import YES_NO
 from rrbayes.survey.columns import Column
-from rrbayes.survey.design import MAX_STATES, unbiased_weights
+from rrbayes.survey.design import unbiased_weights
+from rrbayes.survey.grouping import groups_of, loadings, with_clusters
 from rrbayes.survey.identification import check_identified
 from rrbayes.survey.matrices import Basis, Encoding, capacity_for, padded
+from rrbayes.survey.outcomes import outcome_codes, read_outcome
 from rrbayes.survey.respondents import Reader, Respondents, read_respondents
 from rrbayes.survey.sampling import Survey
 from rrbayes.survey.specification import Part, Specification
@@ -145,7 +145,7 @@ class Prepared:
             zeros,
             None,
             padded(np.ones(rows), capacity),
-            loading=_loading(self.slopes, data, rows, capacity),
+            loading=loadings(self.slopes, data, rows, capacity),
         )
         return replace(self.problem, rows=new, used=np.int32(rows)), usable
 
@@ -196,7 +196,7 @@ class Prepared:
         return self.groups(self.spec.group)
 
     def groups(self, name: str) -> pd.Categorical:
-        return _clusters(self.respondents.variables[name])
+        return groups_of(self.respondents.variables[name])
 
 
 def prepare(
@@ -212,7 +212,7 @@ def prepare(
         for name, declared in spec.covariates.items()
     }
     if spec.outcome is not None:
-        readers[spec.outcome] = partial(_read_outcome, family=spec.family)
+        readers[spec.outcome] = partial(read_outcome, family=spec.family)
     for _, group in spec.random_terms:
         readers.setdefault(group, columns.categories)
     respondents = read_respondents(
@@ -231,7 +231,7 @@ def prepare_respondents(spec: Specification, respondents: Respondents) -> Prepar
                 for name, declared in spec.covariates.items()
             }
         )
-    outcome, levels = _outcome_codes(spec, respondents)
+    outcome, levels = outcome_codes(spec, respondents)
     structure, parts = spec.assemble(levels)
     variables = respondents.variables
     setting, answer, weight = respondents.setting, respondents.answer, respondents.weights
@@ -279,7 +279,7 @@ def prepare_respondents(spec: Specification, respondents: Respondents) -> Prepar
     )
     slopes = tuple(Encoding.learn(terms, {}, variables, rows)[0] for terms, _ in spec.random_terms)
     if slopes:
-        problem = _with_clusters(problem, spec, variables, slopes)
+        problem = with_clusters(problem, spec, variables, slopes)
     setup = Setup(
         _pad_settings(_start_weights(spec, respondents)),
         tuple(basis.projector for basis in bases),
@@ -288,96 +288,10 @@ def prepare_respondents(spec: Specification, respondents: Respondents) -> Prepar
     return Prepared(spec, respondents, problem, setup, parts, bases, levels, cell, slopes)
 
 
-def _with_clusters(
-    problem: Problem,
-    spec: Specification,
-    variables: Mapping[str, Column],
-    slopes: tuple[Encoding, ...],
-) -> Problem:
-    rows, capacity = int(problem.used), len(problem.rows.weight)
-    clusters, sizes = [], np.zeros(0)
-    for column in spec.random_columns:
-        codes = _clusters(variables[column.group]).codes.astype(np.int32)
-        own = np.bincount(codes, problem.rows.weight[:rows])
-        if len(own) < 2 or own.max() < 2:
-            raise FitError(
-                f"A random effect needs several groups of {column.group!r}, some with more than "
-                "one answer. Remove it from the formula."
-            )
-        clusters.append(padded(codes + len(sizes), capacity))
-        sizes = np.append(sizes, own)
-    loading = _loading(slopes, variables, rows, capacity)
-    problem = problem.with_rows(cluster=np.array(clusters), loading=loading)
-    return replace(problem, cluster_sizes=padded(sizes, -(-len(sizes) // 64) * 64))
-
-
-def _loading(
-    slopes: tuple[Encoding, ...], data: Mapping[str, Column], rows: int, capacity: int
-) -> np.ndarray | None:
-    if not any(each.terms.variables for each in slopes):
-        return None
-    if wide := [each for each in slopes if len(each.names) > len(each.terms.terms)]:
-        raise InputError(
-            f"A random slope must be one column, but '{wide[0].terms.text}' makes "
-            f"{listing(wide[0].names)}. Name numeric or two-level columns."
-        )
-    built = (values for each in slopes for values in each.columns(data, rows))
-    return np.array([padded(np.broadcast_to(values[0], rows), capacity) for values in built])
-
-
 def _weak_sd(part: Part, term: str) -> float:
     if term == "Intercept":
         return 1 if part.names[0].startswith("log_sd[") else 5
     return 0.5 if part.names == ("scale",) else 2.5
-
-
-def _clusters(values: Column) -> pd.Categorical:
-    return pd.Categorical(values).remove_unused_categories()
-
-
-def _read_outcome(series: pd.Series, family: Any) -> Column:
-    if family == "categorical":
-        return columns.categories(series)
-    if family == "bernoulli":
-        found = columns.categories(series)
-        values = np.array([*map(YES_NO.position, found.categories), np.nan], float)[found.codes]
-        bad, need = np.isnan(values) & (found.codes >= 0), "0/1, booleans or yes/no"
-    else:
-        values = columns.numbers(series)
-        bad, need = {
-            "real": (np.zeros(1, bool), "numbers"),
-            "positive": (values <= 0, "values above 0"),
-            "count": ((values < 0) | (values % 1 > 0), "whole numbers, 0 or more"),
-        }[family.support]
-    if bad.any():
-        name = getattr(family, "name", family)
-        columns.refuse_cell(
-            series, bad, f"but family={name!r} needs {need}. Recode it or change family."
-        )
-    return values
-
-
-def _outcome_codes(
-    spec: Specification, respondents: Respondents
-) -> tuple[np.ndarray | None, list[Any]]:
-    if spec.outcome is None:
-        return None, []
-    values, levels = respondents.variables[spec.outcome], []
-    if isinstance(values, pd.Categorical):
-        values = values.remove_unused_categories()
-        values, levels = values.codes.astype(float), list(values.categories)
-    elif not isinstance(spec.family, Family):
-        levels = [0, 1]
-    if len(levels) > MAX_STATES:
-        raise InputError(
-            f"Column {spec.outcome!r} has {len(levels):,} categories, and the limit is "
-            f"{MAX_STATES}. Merge some, or use a numeric family."
-        )
-    if values.min() == values.max():
-        raise FitError(
-            f"The outcome {spec.outcome!r} is the same for everyone. Leave outcome= out."
-        )
-    return values, levels
 
 
 def _worth_collapsing(variables: Mapping[str, Column], rows: int) -> bool:

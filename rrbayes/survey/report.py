@@ -6,6 +6,7 @@ import jax
 import numpy as np
 import pandas as pd
 
+from rrbayes.core.families import Family
 from rrbayes.core.fitting import is_weak, neutral_start
 from rrbayes.core.intervals import VANISHED
 from rrbayes.core.likelihood import Problem
@@ -15,7 +16,7 @@ from rrbayes.precision import float64
 from rrbayes.survey import goodness
 from rrbayes.survey.contradictions import contradictions
 from rrbayes.survey.estimation import on_flat, state_chances
-from rrbayes.survey.moments import has_unconstrained
+from rrbayes.survey.moments import Moments, has_unconstrained
 from rrbayes.survey.natural import natural_names, natural_values
 from rrbayes.survey.specification import Specification
 from rrbayes.tables import Summary
@@ -60,6 +61,27 @@ def _is_weak(fit: "Fit") -> bool:
     return bool(_weak(fit.solution.optimum, fit.setup.reach))
 
 
+def family_conflicts(fit: "Fit", table: pd.DataFrame) -> list[str]:
+    """Whether the means in a by-state `table` are at odds with those that assume no family."""
+    respondents, spec = fit.prepared.respondents, fit.prepared.spec
+    if not isinstance(spec.family, Family) or not has_unconstrained(respondents, spec):
+        return []
+    means = slice(len(spec.trait.labels))
+    simple = Moments(respondents, spec.design, spec.outcome).by_state().to_numpy()[means]
+    fitted, se = table.to_numpy()[means, :2].T
+    # Under the right family the fit is efficient, so the gap varies less than the moments do.
+    gaps = np.nan_to_num(np.abs(fitted - simple[:, 0]) / (np.fmax(simple[:, 1], se) + 1e-300))
+    if gaps.max() < 3:
+        return []
+    s = int(gaps.argmax())
+    return [
+        f"The {spec.family.name} model of {spec.outcome!r} does not fit: {table.index[s]} = "
+        f"{fitted[s]:.4g}, where moments give {simple[s, 0]:.4g} (se {simple[s, 1]:.2g}). The "
+        "hidden states absorb what a family misses, such as overdispersion, which biases the "
+        "prevalence too. Use a wider family, or rb.moments."
+    ]
+
+
 def notes(fit: "Fit") -> list[str]:
     prepared, found = fit.prepared, design_conflicts(fit)
     if fit.status == "boundary":
@@ -69,10 +91,11 @@ def notes(fit: "Fit") -> list[str]:
             f"{listing(f'{part}: {term}' for part, term in loose)} has no finite estimate. "
             "Natural-scale intervals stay valid."
         )
-        if prepared.spec.outcome is not None:
-            table = fit.by_state()
-            if blank := list(table.query("estimate.isna()").index):
-                found.append(f"{listing(blank)}: not identified, as that state is empty.")
+    if prepared.spec.outcome is not None:
+        table = fit.delta.by_state(0.95)
+        found += family_conflicts(fit, table)
+        if blank := list(table.query("estimate.isna()").index):
+            found.append(f"{listing(blank)}: not identified, as that state is empty.")
     if prepared.spec.noncompliance:
         found.append(
             "Prevalence is among those who comply with the device; nothing is known of the others."
@@ -133,7 +156,7 @@ def summary(fit: "Fit", level: float) -> Summary:
     if fit.status == "boundary" and has_unconstrained(prepared.respondents, spec):
         tables["Unconstrained (moment) estimate"] = fit.unconstrained(level=level)
     if prepared.spec.outcome is not None:
-        tables[f"{prepared.spec.outcome} by hidden state"] = fit.by_state(level=level)
+        tables[f"{prepared.spec.outcome} by hidden state"] = fit.delta.by_state(level)
     tables["Coefficients (link scale)"] = fit.coefficient_table(level=level)
     return Summary("Randomized-response fit", facts, tables, fit.notes)
 

@@ -154,3 +154,12 @@ def test_frontier():
 def test_bad_input_is_refused(call, message):
     with pytest.raises(rb.InputError, match=message):
         call()
+
+
+def test_a_null_that_allows_no_yes_is_rejected_by_the_first():
+    plan = rb.planning.prevalence(rb.designs.direct(), 0.01)
+    assert plan.sample_size(0.8).n == np.ceil(np.log(0.2) / np.log(0.99))
+    lopsided = rb.planning.prevalence(
+        rb.designs.forced_response(p_forced_yes=0, p_forced_no=0.2), 0.05
+    )
+    assert lopsided.power(20).power == pytest.approx(lopsided.power(20, "exact").power)

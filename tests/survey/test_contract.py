@@ -88,7 +88,7 @@ def drawn(kind, n=6000):
     data[model.spec.responses] = np.transpose(answers)
     if family is not None:
         data["z"] = np.array(problem.rows.outcome)[:n].round(1) + 0.05 * (family == "positive")
-    return data
+    return data.astype({"z": int}) if family == "categorical" else data
 
 
 @every_kind

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from stories import regression_survey
+from stories import forced, population, regression_survey
 
 import rrbayes as rb
 from rrbayes import designs
@@ -75,3 +75,17 @@ def test_an_effect_on_an_empty_state_keeps_its_width():
     design = designs.forced_categories(p_forced=[0.1] * 3)
     fit = rb.Model("y ~ g", design, link="ordinal").fit(table, counts="n")
     assert fit.effects().xs("prevalence[1]", level="quantity")["upper"].item() > 0.02
+
+
+def test_a_family_that_misses_the_spread_is_flagged():
+    rng, _, trait = population(0, 6000, intercept=-2)
+    mean = 3 - trait
+    data = {"y": forced(rng, trait), "k": rng.negative_binomial(2, 2 / (2 + mean))}
+    narrow, wide = (
+        rb.Model("y ~ 1", FORCED, outcome="k ~ y", family=f).fit(data)
+        for f in ("poisson", "negative_binomial")
+    )
+    with pytest.warns(rb.DesignWarning, match="poisson model of 'k' does not fit"):
+        narrow.by_state()
+    assert "does not fit" in repr(narrow)
+    assert wide.notes == []

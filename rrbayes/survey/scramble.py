@@ -1,8 +1,4 @@
-"""Designs for a sensitive amount y, of which only a scrambled report z is recorded.
-
-A law is a number, a list of equally likely values, an `rb.noise` law, a SciPy or NumPyro
-distribution, or `MeanAndSd`. A probability is a number or the name of a column.
-"""
+"""The one class behind every design for a scrambled amount."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,18 +11,6 @@ from rrbayes.errors import InputError
 from rrbayes.noise import Noise, as_noise, uniform_mixture
 from rrbayes.noise.affine import Affine, MeanAndSd, mean_and_sd
 from rrbayes.survey.design import Unknown, checked
-
-__all__ = [
-    "MeanAndSd",
-    "Scramble",
-    "bar_lev",
-    "chaudhuri_christofides",
-    "diana_perri",
-    "diana_perri_2",
-    "eichhorn_hayre",
-    "eriksson",
-    "saha",
-]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -109,41 +93,3 @@ class Scramble:
 
     def __repr__(self) -> str:
         return f"Scramble: z = {self.description}"
-
-
-def eichhorn_hayre(*, multiplier: Any) -> Scramble:
-    """Report y·S."""
-    return Scramble(multiplier=multiplier)
-
-
-def bar_lev(*, p_truth: float | str, multiplier: Any) -> Scramble:
-    """Report y with chance `p_truth`, else y·S."""
-    return Scramble(p_truth=p_truth, multiplier=multiplier)
-
-
-def eriksson(*, p_truth: float | str, replacement: Any) -> Scramble:
-    """Report y with chance `p_truth`, else a draw of `replacement`, which may be unknown."""
-    return Scramble(p_truth=p_truth, keep=0, addend=replacement)
-
-
-def chaudhuri_christofides(*, multiplier: Any, addend: Any) -> Scramble:
-    """Report y·S1 + S2."""
-    return Scramble(multiplier=multiplier, addend=addend)
-
-
-def saha(*, multiplier: Any, shift: Any) -> Scramble:
-    """Report W·(y + U)."""
-    return Scramble(multiplier=multiplier, shift=shift)
-
-
-def diana_perri(*, p_truth: float | str, multiplier: Any, shift: Any) -> Scramble:
-    """Report y with chance `p_truth`, else W·(y + U)."""
-    return Scramble(p_truth=p_truth, multiplier=multiplier, shift=shift)
-
-
-def diana_perri_2(*, multiplier: Any, shift: Any, beta: float) -> Scramble:
-    """Report W·(beta·U + (1 - beta)·y)."""
-    if not isinstance(checked("beta", beta), float):
-        raise InputError(f"beta={beta!r} must be a number from 0 to 1.")
-    mean, sd = mean_and_sd(shift, "shift")
-    return Scramble(multiplier=multiplier, keep=1 - beta, shift=MeanAndSd(beta * mean, beta * sd))
