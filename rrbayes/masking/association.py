@@ -14,7 +14,13 @@ from rrbayes.frames import as_frame
 from rrbayes.masking.cells import generator
 from rrbayes.masking.columns import Moments, NoiseMoments, noise_moments, noise_sample_errors
 from rrbayes.masking.estimate import unmask
-from rrbayes.masking.inputs import column_laws, numbers, require_columns
+from rrbayes.masking.inputs import (
+    coded_columns,
+    column_laws,
+    numbers,
+    refuse_codes,
+    require_columns,
+)
 from rrbayes.noise import Noise
 from rrbayes.tables import wald_table
 
@@ -37,7 +43,7 @@ def covariance(
     noise
         The law, or a sample, for each masked column. Each column must have had its own draws.
     columns
-        The columns to use, masked or not; by default the masked ones.
+        The columns to use, masked or not; by default the masked ones that hold amounts.
     """
     table = _Columns.read(as_frame(data), noise, columns)
     pairs = list(combinations_with_replacement(range(len(table.names)), 2))
@@ -125,10 +131,11 @@ class _Columns:
     @classmethod
     def read(cls, data: pd.DataFrame, noise: Any, columns: Sequence[Hashable] | None) -> "_Columns":
         laws = column_laws(data, noise)
-        names: list[Hashable] = (
-            [columns] if isinstance(columns, str) else list(laws if columns is None else columns)
-        )
+        if columns is None:
+            columns = [name for name in laws if name not in coded_columns(noise)] or list(laws)
+        names: list[Hashable] = [columns] if isinstance(columns, str) else list(columns)
         require_columns(data, names, "columns")
+        refuse_codes(names, noise)
         if not names or len(set(names)) < len(names):
             raise InputError(f"columns={columns!r} must name each column once.")
         if len(data) < _LEAST_ROWS:

@@ -1,13 +1,19 @@
 """An intruder's guesses at non-zero values, and the chance that each lands within a tolerance."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from rrbayes.masking.density import Density
 from rrbayes.noise import Noise
 
 _WINDOW = 40  # grid steps across the values that one guess hits
 _ROWS = 256
+_DECIMALS = 6
+_TRIED = 256  # at most this many of the noise's spikes stand for all as the true multiplier
+_PRODUCTS = 5_000_000
+
+Cdf = Callable[[np.ndarray], np.ndarray]
 
 
 def blind_share(values: np.ndarray, tolerance: float) -> float:
@@ -45,7 +51,7 @@ def linear_chances(
     return noise.probability(*((centre + t) * noise.mean / slope for t in (-tolerance, tolerance)))
 
 
-def bayes_chances(values: np.ndarray, prior: Density, noise: Noise, tolerance: float) -> np.ndarray:
+def bayes_chances(values: np.ndarray, cdf: Cdf, noise: Noise, tolerance: float) -> np.ndarray:
     """The guess most likely to be near, given the masked value and the unmasked distribution."""
     step = np.log((1 + tolerance) / (1 - tolerance)) / _WINDOW
     draws, weights = noise.atoms
@@ -56,7 +62,7 @@ def bayes_chances(values: np.ndarray, prior: Density, noise: Noise, tolerance: f
         chosen = np.sign(values) == sign
         places = np.round(np.log(np.abs(values[chosen])) / step).astype(int)
         grid = np.arange(places.min() - width + 1, places.max() + width + 1)
-        masses = np.abs(np.diff(prior.cdf(sign * np.exp((grid - 0.5) * step)))) + 1e-15
+        masses = np.abs(np.diff(cdf(sign * np.exp((grid - 0.5) * step)))) + 1e-15
         # Row z holds the true values that could give masked value z, so the kernel runs backwards.
         candidates = sliding_window_view(masses, width)
         blocks = (candidates[z : z + _ROWS] for z in range(0, len(candidates), _ROWS))
@@ -71,25 +77,92 @@ def bayes_chances(values: np.ndarray, prior: Density, noise: Noise, tolerance: f
     return np.minimum(chances, 1)
 
 
-def round_number_share(values: np.ndarray, noise: Noise) -> float:
-    """Discrete noise: try each multiplier, and keep those that give as few decimals as the data."""
-    draws, which = np.unique((noise.atoms[0] / noise.mean).round(13), return_inverse=True)
-    weights = np.bincount(which, noise.atoms[1])
+def has_spikes(noise: Noise) -> bool:
+    """Whether exact values carry more weight than tabulating a continuous law can leave."""
+    return bool(noise.spikes[1].sum() > 1e-6)
 
-    def is_whole(x: np.ndarray) -> np.ndarray:
-        return np.abs(x - x.round()) <= 1e-11 * np.abs(x)
 
-    units = next((values * 10**d for d in range(4) if is_whole(values * 10**d).all()), None)
-    if units is None:
-        return 0.0
-    # Evenly ranked records stand for the rest, to bound the work.
-    units = np.sort(units)[:: 1 + len(units) * len(draws) ** 2 // 50_000_000, None]
-    rivals = (is_whole(units * draw / draws) @ weights for draw in draws)
-    return float(sum(w * np.mean(w / rival) for w, rival in zip(weights, rivals, strict=True)))
+def repeated_value_chances(
+    values: np.ndarray, cdf: Cdf, noise: Noise, tolerance: float
+) -> np.ndarray:
+    """The Bayes guess of an intruder who also knows which values repeat, and how often."""
+    places, which, counts = np.unique(values, return_inverse=True, return_counts=True)
+    repeats = counts > 1
+    below = np.append(0, np.cumsum(counts * repeats))
+
+    def heaped(x: np.ndarray) -> np.ndarray:
+        return (below[np.searchsorted(places, x, "right")] + np.sum(~repeats) * cdf(x)) / len(which)
+
+    chances = bayes_chances(values, heaped, noise, tolerance)
+    if not has_spikes(noise):
+        return chances
+    # The grid of the Bayes guess is too coarse to tell exact products apart.
+    most = min(int(repeats.sum()), 1 + _PRODUCTS // len(noise.spikes[0]))
+    common, exact = np.argsort(-counts, kind="stable")[:most], np.zeros(len(places))
+    exact[common] = _product_chances(places[common], counts[common], noise, tolerance)
+    rest = _off_spikes(noise, lambda law: bayes_chances(values, heaped, law, tolerance))
+    return np.where(np.isin(which, common), exact[which] + rest, chances)
+
+
+def round_number_share(values: np.ndarray, cdf: Cdf, noise: Noise, tolerance: float) -> float:
+    """Try each spike of the noise as a divisor, and keep those that leave the fewest decimals.
+
+    Where the value is not round, or its multiplier was no spike, the Bayes guess is made instead.
+    """
+    draws, weights = noise.spikes
+    units = np.full(len(values), np.nan)
+    for decimals in range(_DECIMALS, -1, -1):
+        units = np.where(_is_whole(values * 10**decimals), values * 10**decimals, units)
+    is_round = ~np.isnan(units)
+    chances = bayes_chances(values, cdf, noise, tolerance)
+    if not is_round.any():
+        return float(chances.mean())
+    # Evenly ranked spikes and records stand for the rest, to bound the work.
+    tried, stands_for = np.arange(len(draws)), weights
+    if len(draws) > _TRIED:
+        stands_for = np.full(_TRIED, weights.sum() / _TRIED)
+        tried = np.searchsorted(np.cumsum(weights), np.cumsum(stands_for) - stands_for / 2)
+    step = 1 + is_round.sum() * len(tried) * len(draws) // 50_000_000
+    units = np.sort(units[is_round]).round()[::step, None]
+    exact = [np.mean(weights[k] / (_is_whole(units * draws[k] / draws) @ weights)) for k in tried]
+    rest = _off_spikes(noise, lambda law: bayes_chances(values, cdf, law, tolerance))
+    return float(np.where(is_round, stands_for @ exact + rest, chances).mean())
 
 
 def category_chances(shares: np.ndarray, noise: Noise) -> np.ndarray:
     """For each code 1 ... k, the chance that the likeliest code given its masked value is right."""
+    if not has_spikes(noise):
+        return _code_chances(shares, noise)
+    exact = _product_chances(np.arange(1.0, len(shares) + 1), shares, noise, 0)
+    return exact + _off_spikes(noise, lambda law: _code_chances(shares, law))
+
+
+def _is_whole(x: np.ndarray) -> np.ndarray:
+    return np.abs(x - x.round()) <= 1e-11 * np.abs(x)
+
+
+def _off_spikes(noise: Noise, chances: Callable[[Noise], np.ndarray]) -> np.ndarray | float:
+    """The chance that the multiplier is no spike and the guess hits."""
+    rest = noise.continuous_part
+    return 0.0 if rest is None else (1 - noise.spikes[1].sum()) * chances(rest)
+
+
+def _product_chances(
+    places: np.ndarray, shares: np.ndarray, noise: Noise, tolerance: float
+) -> np.ndarray:
+    """The chance that the multiplier is a spike, and the product's likeliest reading hits."""
+    draws, weights = noise.spikes
+    products = np.outer(places, draws).ravel()
+    order = np.argsort(products)
+    place, draw = np.divmod(order, len(draws))
+    is_new = np.append(True, np.diff(products[order]) > 1e-11 * np.abs(products[order][1:]))
+    group = np.cumsum(is_new) - 1
+    likeliest = place[np.lexsort((-shares[place] * weights[draw], group))[is_new]]
+    hit = np.abs(places[likeliest[group]] / places[place] - 1) <= tolerance
+    return np.bincount(place, weights[draw] * hit)
+
+
+def _code_chances(shares: np.ndarray, noise: Noise) -> np.ndarray:
     low, high = np.log(noise.atoms[0][noise.atoms[1] > 1e-10].min()), np.log(noise.atoms[0].max())
     codes = np.arange(1, len(shares) + 1)[:, None]
     cuts = np.exp(np.linspace(low - 0.01, high + np.log(len(shares)) + 0.01, 2048))

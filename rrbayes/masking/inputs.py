@@ -1,6 +1,6 @@
 """Checks on the values that the masking functions are given."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import jax
@@ -11,6 +11,12 @@ from jax.core import Tracer
 from rrbayes.errors import InputError, listing
 from rrbayes.frames import as_pandas
 from rrbayes.noise import Noise, as_noise
+
+
+class ReleasedLaws(dict[str, Noise]):
+    """A release's laws, which remember the columns that hold masked codes and not amounts."""
+
+    coded: frozenset[str] = frozenset()
 
 
 def numbers(values: Any, name: str, allow_missing: bool = False) -> np.ndarray:
@@ -77,6 +83,29 @@ def interval(bounds: Any) -> tuple[float, float]:
 
 def is_categorical(values: Any) -> bool:
     return isinstance(getattr(values, "dtype", None), pd.CategoricalDtype)
+
+
+def coded_columns(noise: Any) -> frozenset[str]:
+    return noise.coded if isinstance(noise, ReleasedLaws) else frozenset()
+
+
+def refuse_codes(names: Iterable[Hashable], noise: Any) -> None:
+    if coded := [name for name in names if name in coded_columns(noise)]:
+        raise InputError(
+            f"{listing(coded)} holds masked categories, whose codes are not amounts. Leave it out, "
+            f"and estimate its shares with release.unmask({coded[0]!r})."
+        )
+
+
+def require_hidden(values: np.ndarray, name: str) -> None:
+    """Refuse numbers that their zeros and signs give away, since multiplying hides neither."""
+    sides = values[values < 0], values[values == 0], values[values > 0]
+    if all((side == side[:1]).all() for side in sides) and not np.isnan(values).all():
+        raise InputError(
+            f"{name} holds only {listing(side[0] for side in sides if len(side))}. Multiplying "
+            "hides neither zeros nor signs, so every value would show. Mask it as categories, "
+            'with .astype("category"), or leave it out.'
+        )
 
 
 def require_columns(data: pd.DataFrame, names: Any, argument: str) -> None:

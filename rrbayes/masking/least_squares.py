@@ -1,5 +1,6 @@
 """Linear regression when the outcome or the predictors are masked (Hwang 1986's correction)."""
 
+import re
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from scipy.linalg import solve_triangular
 from rrbayes.errors import FitError, InputError, listing
 from rrbayes.frames import as_frame, categories
 from rrbayes.masking.columns import Moments, noise_moments, noise_sample_errors
-from rrbayes.masking.inputs import column_laws, numbers, require_columns
+from rrbayes.masking.inputs import column_laws, numbers, refuse_codes, require_columns
 from rrbayes.tables import Summarised, Summary, wald_table
 
 _LEAST_SIGNAL = 3.0  # standard errors by which a predictor's own variance must exceed zero
@@ -76,6 +77,7 @@ def regression(
     data = as_frame(data)
     laws = column_laws(data, noise)
     design = _design(formula, data, list(laws))
+    refuse_codes(design.masked, noise)
     laws = {name: laws[name] for name in design.masked}
     n, size = len(data), len(design.terms)
     if n < size + 10:
@@ -142,7 +144,7 @@ def _design(formula: str, data: pd.DataFrame, masked: list[Hashable]) -> _Design
 
     try:
         parsed: Any = Formula.from_spec(formula)
-        used = [str(variable) for variable in parsed.required_variables]
+        used = _used_columns(parsed, str(formula), data)
         require_columns(data, used, "The formula")
         text = [name for name in used if pd.api.types.infer_dtype(data[name]) == "string"]
         data = data.assign(**{name: categories(data[name]) for name in text if name not in masked})
@@ -182,12 +184,34 @@ def _design(formula: str, data: pd.DataFrame, masked: list[Hashable]) -> _Design
     return _Design(list(predictors.columns), values, present, times, plus)
 
 
+def _used_columns(parsed: Any, formula: str, data: pd.DataFrame) -> list[str]:
+    """Formulaic cuts a name at its first dot, so dotted names are found in the text."""
+
+    def mentioned(name: str) -> bool:
+        return bool(re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", formula))
+
+    dotted = [n for n in data.columns if isinstance(n, str) and "." in n and mentioned(n)]
+    stubs = {name.split(".")[0] for name in dotted}
+    required = map(str, parsed.required_variables)
+    return dotted + [name for name in required if name not in stubs or mentioned(name)]
+
+
+def _factor_names(factor: Any, spec: Any) -> set[str]:
+    """The whole names that a factor reads. Formulaic misses some, as in `(x + 1).abs()`."""
+    if factor.eval_method.value != "python":
+        return {factor.expr}
+    found = re.findall(r"""`([^`]*)`|'[^']*'|"[^"]*"|(?<![\w.])(\w+)(?![\w(=])""", factor.expr)
+    return {quoted or bare for quoted, bare in found} | {
+        str(variable) for variable in spec.factor_variables.get(factor, ())
+    }
+
+
 def _roles(term: Any, spec: Any, masked: list[Hashable]) -> dict[Hashable, str]:
     """How each masked column's noise enters a term."""
     roles: dict[Hashable, str] = {}
     for factor in term.factors:
-        variables = {str(variable.root) for variable in spec.factor_variables.get(factor, ())}
-        for name in (name for name in masked if name in variables or name == factor.expr):
+        variables = _factor_names(factor, spec)
+        for name in (name for name in masked if name in variables):
             logs = {
                 f"{log}({quote}{name}{quote})" for log in ("log", "np.log") for quote in ("", "`")
             }

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from rrbayes.frames import as_pandas
-from rrbayes.masking.inputs import is_categorical, numbers
+from rrbayes.masking.inputs import is_categorical, numbers, require_hidden
 from rrbayes.noise import Noise, as_noise
 from rrbayes.noise.secrecy import secret_uniforms
 
@@ -17,8 +17,9 @@ def mask(y: Any, noise: Any, *, seed: int | None = None) -> Any:
     Parameters
     ----------
     y
-        One column of numbers. Missing values stay missing; zeros and signs are not hidden. A
-        pandas categorical is masked as the codes 1, 2, ... of its categories, in their order.
+        One column of numbers. Missing values stay missing; zeros and signs are not hidden, so
+        a 0/1 column is refused. A pandas categorical is masked as the codes 1, 2, ... of its
+        categories, in their order.
     noise
         A law from `rrbayes.noise`, a SciPy or NumPyro distribution, or a sample. A sample only
         describes the law: its values are not the multipliers.
@@ -32,6 +33,11 @@ def mask(y: Any, noise: Any, *, seed: int | None = None) -> Any:
     A Series with the index and name of `y` if `y` is one, and otherwise an array.
     """
     y = as_pandas(y)
+    if not is_categorical(y):
+        values, name = numbers(y, "y", allow_missing=True), getattr(y, "name", None)
+        # A constant is let through, since masking one is how a noise is tried out.
+        if np.fmin.reduce(values) < np.fmax.reduce(values):
+            require_hidden(values, "y" if name is None else f"Column {name!r}")
     masked = multiply(y, as_noise(noise), seed)
     return pd.Series(masked, index=y.index, name=y.name) if isinstance(y, pd.Series) else masked
 

@@ -16,7 +16,14 @@ from rrbayes.frames import as_frame
 from rrbayes.masking.categories import Categories, unmask_categories
 from rrbayes.masking.density import Density
 from rrbayes.masking.estimate import unmask
-from rrbayes.masking.inputs import column_laws, is_categorical, require_columns
+from rrbayes.masking.inputs import (
+    ReleasedLaws,
+    column_laws,
+    is_categorical,
+    numbers,
+    require_columns,
+    require_hidden,
+)
 from rrbayes.masking.multiply import multiply
 from rrbayes.noise import Noise, from_description
 from rrbayes.noise.secrecy import secret_uniforms
@@ -46,6 +53,11 @@ class Release(Summarised):
     data: pd.DataFrame
     noise: dict[str, Noise]
     categories: dict[str, list[Any]]
+
+    def __post_init__(self) -> None:
+        laws = ReleasedLaws(self.noise)
+        laws.coded = frozenset(self.categories)
+        object.__setattr__(self, "noise", laws)
 
     @property
     def unmasked(self) -> list[str]:
@@ -94,7 +106,18 @@ class Release(Summarised):
             for name in self.data.columns
         ]
         facts = dict(zip(self.data.columns, treatment, strict=True))
-        return Summary(f"Release of {len(self.data):,} records", facts, {})
+        notes = [note for name in self.noise for note in self._visible(name)]
+        return Summary(f"Release of {len(self.data):,} records", facts, {}, notes)
+
+    def _visible(self, name: str) -> list[str]:
+        """What a masked column still shows."""
+        if name in self.categories:
+            labels = self.categories[name]
+            return [f"The labels of {name!r} are published: {listing(labels, most=len(labels))}."]
+        values = self.data[name].to_numpy(float, na_value=np.nan)
+        zeros, negatives = int(np.sum(values == 0)), int(np.sum(values < 0))
+        note = f"Zeros and signs stay visible in {name!r}: {zeros:,} zero, {negatives:,} negative."
+        return [note] if zeros or negatives else []
 
     def _describe(self, name: str) -> dict[str, Any]:
         column: dict[str, Any] = {
@@ -118,7 +141,7 @@ def release(
     """Mask a table for publication.
 
     Each column gets its own draws. The index is dropped and the rows are shuffled, since either
-    could give values away.
+    could give values away. So could the labels of unused categories, which are dropped too.
 
     Parameters
     ----------
@@ -135,6 +158,10 @@ def release(
     data = as_frame(data)
     laws = {str(name): law.publishable() for name, law in column_laws(data, noise).items()}
     _check_columns(data, laws, [unmasked] if isinstance(unmasked, str) else list(unmasked))
+    for name in data.columns:
+        if is_categorical(data[name]):
+            data[name] = data[name].cat.remove_unused_categories()
+        _check_values(data[name], name, name in laws)
     columns = {
         name: multiply(data[name], laws[name], seed, name) if name in laws else data[name].array
         for name in data.columns
@@ -212,6 +239,22 @@ def _check_columns(data: pd.DataFrame, laws: dict[str, Noise], unmasked: list[st
     for problem, names in problems.items():
         if names:
             raise InputError(problem.format(listing(names, most=len(names))))
+
+
+def _check_values(column: Any, name: str, masked: bool) -> None:
+    labels = column.cat.categories if is_categorical(column) else column.array
+    if isinstance(labels.dtype, pd.IntervalDtype) and len(labels):
+        raise InputError(
+            f"Column {name!r} has intervals as labels, such as {labels[-1]}, whose ends can be "
+            "true values. Name the bands yourself, as in pd.qcut(x, 2, labels=['low', 'high'])."
+        )
+    if masked and not is_categorical(column):
+        require_hidden(numbers(column, name, allow_missing=True), f"Column {name!r}")
+    elif masked and len(labels) == 1:
+        raise InputError(
+            f"Column {name!r} holds only {listing(labels)}, which its published label would "
+            "give away. Drop it, or name it in unmasked=."
+        )
 
 
 def _as_text(column: Any) -> pd.Series:

@@ -43,9 +43,10 @@ class DisclosureRisk(Summarised):
     _notes: tuple[str, ...]
 
     def riskiest(self, n: int = 5) -> pd.DataFrame:
-        """The records that the Bayes guess is likeliest to hit; the largest first among equals."""
+        """The records that a Bayes guess is likeliest to hit; the largest first among equals."""
         check_integer("n", n)
-        order = np.lexsort((-self._sizes(), -self.records["bayes"].to_numpy().round(2)))
+        chances = self.records.filter(["bayes", "repeated value"]).to_numpy().max(axis=1)
+        order = np.lexsort((-self._sizes(), -chances.round(2)))
         return self.records.iloc[order[:n]]
 
     def largest(self, n: int = 5) -> pd.DataFrame:
@@ -75,7 +76,8 @@ def disclosure_risk(y: Any, noise: Any, tolerance: float | None = None) -> Discl
     The guesses are `blind` (one number for everyone), `mean divisor` (the masked value over E C,
     which is the usual measure), `best divisor`, `linear` (the regression of true on masked
     values) and `bayes` (the best guess under the distribution that `rb.unmask` recovers).
-    Discrete noise adds `round number` (the divisor that leaves as few decimals as the data have).
+    Ties add `repeated value` (the Bayes guess, knowing the values that repeat). Noise that is
+    even partly discrete adds `round number` (the divisor that leaves the fewest decimals).
 
     Parameters
     ----------
@@ -98,10 +100,11 @@ def disclosure_risk(y: Any, noise: Any, tolerance: float | None = None) -> Discl
     present = _present(y)
     column, chosen = present.to_numpy(), present.loc[present != 0]
     values, divisor = chosen.to_numpy(), guesses.best_divisor(law, tolerance)
+    cdf = _trial(present, law, 0).cdf
     records = chosen.to_frame("value").assign(
         divisor=float(guesses.divisor_chance(divisor, law, tolerance)),
         linear=guesses.linear_chances(values, column, law, tolerance),
-        bayes=guesses.bayes_chances(values, _trial(present, law, 0), law, tolerance),
+        bayes=guesses.bayes_chances(values, cdf, law, tolerance),
     )
     shares = {
         "blind": guesses.blind_share(values, tolerance),
@@ -110,8 +113,11 @@ def disclosure_risk(y: Any, noise: Any, tolerance: float | None = None) -> Discl
         "linear": records["linear"].mean(),
         "bayes": records["bayes"].mean(),
     }
-    if law.is_discrete:
-        shares["round number"] = guesses.round_number_share(values, law)
+    if chosen.duplicated().any():
+        records["repeated value"] = guesses.repeated_value_chances(values, cdf, law, tolerance)
+        shares["repeated value"] = records["repeated value"].mean()
+    if guesses.has_spikes(law):
+        shares["round number"] = guesses.round_number_share(values, cdf, law, tolerance)
     best = max(shares, key=shares.__getitem__)
     facts = {
         "Records": f"{len(column):,}, of which {len(values):,} are not zero",
@@ -173,7 +179,11 @@ def ks_distance(density: Density, values: np.ndarray) -> float:
 
 def _present(y: Any) -> pd.Series:
     index, name = (y.index, y.name) if isinstance(y, pd.Series) else (None, None)
-    return pd.Series(numbers(y, "y", allow_missing=True), index=index, name=name).dropna()
+    present = pd.Series(numbers(y, "y", allow_missing=True), index=index, name=name).dropna()
+    if present.empty:
+        column = "y" if name is None else f"Column {name!r}"
+        raise InputError(f"{column} has only missing values. Give a column that holds numbers.")
+    return present
 
 
 def _trial(values: pd.Series, law: Noise, seed: int) -> Density:
@@ -185,14 +195,16 @@ def _trial(values: pd.Series, law: Noise, seed: int) -> Density:
 def _category_risk(labels: pd.Series, law: Noise) -> DisclosureRisk:
     if labels.empty:
         raise InputError("y has no values.")
-    codes = labels.cat.codes.to_numpy()
-    frequencies = np.bincount(codes, minlength=len(labels.cat.categories)) / len(codes)
-    records = labels.to_frame("value").assign(
-        bayes=guesses.category_chances(frequencies, law)[codes]
-    )
-    shares = pd.Series({"blind": frequencies.max(), "bayes": records["bayes"].mean()}, name="share")
+    # `mask` gives unused categories a code and `release` does not, so the worse case is reported.
+    chances = []
+    for column in (labels, labels.cat.remove_unused_categories()):
+        codes = column.cat.codes.to_numpy()
+        chances.append(guesses.category_chances(np.bincount(codes) / len(codes), law)[codes])
+    records = labels.to_frame("value").assign(bayes=max(chances, key=np.sum))
+    blind = labels.value_counts(normalize=True).max()
+    shares = pd.Series({"blind": blind, "bayes": records["bayes"].mean()}, name="share")
     facts = {
-        "Records": f"{len(codes):,}",
+        "Records": f"{len(labels):,}",
         "Noise": repr(law),
         "Risk": f"{shares['bayes']:.0%} of categories guessed exactly",
     }
@@ -207,8 +219,9 @@ def _exposure_notes(zeros: int, negatives: int, law: Noise) -> tuple[str, ...]:
         f"Each true value must lie between its masked value / {high:.4g} and / {low:.4g}.": (
             low > 0 and np.isfinite(high)
         ),
-        "The noise takes only certain values. Trying each as a divisor, and keeping the one that "
-        "gives a round number, can recover records exactly. Use continuous noise.": law.is_discrete,
+        f"{100 * law.spikes[1].sum():.3g}% of the noise's draws take certain exact values. Trying "
+        "each as a divisor, and keeping the one that gives a round number, can recover records "
+        "exactly. Use continuous noise.": guesses.has_spikes(law),
         "Related columns, known totals and repeated releases would sharpen these guesses.": True,
     }
     return tuple(note for note, applies in notes.items() if applies)

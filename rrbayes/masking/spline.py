@@ -38,6 +38,12 @@ def spline_density(sample: MaskedSample, bounds: tuple[float, float], atoms: np.
         )
     notes = sample.bound_notes(*bounds) + sample.heavy_noise_notes()
     parts, unsure = [], _rounded_zeros(sample)
+    if sample.rounded_to:
+        notes.append(
+            f"The masked values are multiples of {sample.rounded_to:g}, so they were taken to be "
+            "rounded, and some zeros to be small values. If they were not rounded, the share of "
+            f"zeros is {sample.zeros / sample.n:.3g}, and its interval here is too wide."
+        )
     for sign, word in ((-1, "negative"), (1, "positive")):
         count = len(sample.magnitudes(sign))
         if count:

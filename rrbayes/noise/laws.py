@@ -52,7 +52,21 @@ class Noise(ABC):
     @property
     def is_discrete(self) -> bool:
         """Whether most draws come from a list of values."""
-        return False
+        return bool(self.weights @ self._is_spike > 0.5)
+
+    @cached_property
+    def spikes(self) -> tuple[np.ndarray, np.ndarray]:
+        """The exact values that have a chance of their own, and those chances; often none."""
+        values, which = np.unique(self._parameters[0][self._is_spike], return_inverse=True)
+        return values, np.bincount(which, self.weights[self._is_spike])
+
+    @cached_property
+    def continuous_part(self) -> "Noise | None":
+        """The law of the draws that are not `spikes`, if there are any."""
+        if self._is_spike.all():
+            return None
+        weights, *rest = (getattr(self, field.name)[~self._is_spike] for field in fields(self))
+        return type(self)(weights / weights.sum(), *rest)
 
     def moment(self, order: float) -> float:
         """E C^order."""
@@ -128,6 +142,11 @@ class Noise(ABC):
         return values[order], np.append(0, np.cumsum(weights[order]))
 
     @property
+    def _is_spike(self) -> np.ndarray:
+        """Which parts take just one value, which is then their first parameter."""
+        return np.zeros(len(self.weights), bool)
+
+    @property
     def _parameters(self) -> list[np.ndarray]:
         return [getattr(self, field.name) for field in fields(self)[1:3]]
 
@@ -150,8 +169,8 @@ class NormalMixture(Noise):
     _law = "normal_mixture"
 
     @property
-    def is_discrete(self) -> bool:
-        return not self.sds.any()
+    def _is_spike(self) -> np.ndarray:
+        return self.sds <= 1e-9 * self.means
 
     @staticmethod
     def _value(functions: Any, score: Any, mean: Any, sd: Any, /) -> Any:
@@ -186,8 +205,8 @@ class UniformMixture(Noise):
         return float(self.lows.min()), float(self.highs.max())
 
     @property
-    def is_discrete(self) -> bool:
-        return bool(self.weights @ (self.highs - self.lows > 1e-9 * self.highs) < 0.5)
+    def _is_spike(self) -> np.ndarray:
+        return self.highs - self.lows <= 1e-9 * self.highs
 
     @cached_property
     def atoms(self) -> tuple[np.ndarray, np.ndarray]:

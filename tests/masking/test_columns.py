@@ -125,3 +125,16 @@ def test_a_predictor_that_is_all_noise_is_an_error():
 def test_bad_formulas_are_refused(formula, message):
     with pytest.raises(rb.InputError, match=message):
         rb.masking.regression(formula, masked(population(100)), NOISE)
+
+
+def test_a_name_with_a_dot_is_one_column():
+    data = masked(population(2000))
+    dotted = data.rename(columns={"x": "net.income"}).assign(net=np.nan)
+    laws = {"net.income": NOISE["x"], "y": NOISE["y"], "net": UNIFORM}
+    for term in ("{}", "log({})"):
+        found = rb.masking.regression("y ~ " + term.format("`net.income`"), dotted, laws)
+        plain = rb.masking.regression("y ~ " + term.format("x"), data, NOISE)
+        np.testing.assert_allclose(found.coefficients, plain.coefficients)
+    for term in ("center(`net.income`)", "I(`net.income` ** 2)"):
+        with pytest.raises(rb.InputError, match="cannot be corrected"):
+            rb.masking.regression(f"y ~ {term}", dotted, laws)

@@ -66,7 +66,7 @@ def test_bad_laws_are_refused(build, message):
 
 
 def test_mask_keeps_labels_zeros_signs_and_gaps():
-    y = pd.Series([2.0, 0.0, -3.0, None], index=list("abcd"), name="profit", dtype="Float64")
+    y = pd.Series([2.0, 0.0, -3.0, None, 5], index=list("abcde"), name="profit", dtype="Float64")
     masked = rb.mask(y, UNIFORM)
     assert masked.name == "profit"
     assert masked.index.equals(y.index)

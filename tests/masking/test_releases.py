@@ -41,10 +41,10 @@ def test_a_release_is_all_an_analyst_needs(table, made, tmp_path):
 def test_other_column_types_survive(tmp_path):
     data = pd.DataFrame(
         {
-            "pay": [1.0, np.nan],
-            "big": pd.array([2**60 + 1, None], "Int64"),
-            "flag": [True, False],
-            "day": pd.to_datetime(["2020-01-31", None]),
+            "pay": [1.0, np.nan, 2.0],
+            "big": pd.array([2**60 + 1, None, 1], "Int64"),
+            "flag": [True, False, True],
+            "day": pd.to_datetime(["2020-01-31", None, None]),
         }
     )
     made = rb.masking.release(data, {"pay": UNIFORM}, unmasked=["big", "flag", "day"])
@@ -55,7 +55,7 @@ def test_other_column_types_survive(tmp_path):
 def test_times_on_both_sides_of_a_clock_change_survive(tmp_path):
     times = pd.date_range("2020-01-01", periods=2, freq="180D", tz="Europe/Paris")
     made = rb.masking.release(
-        pd.DataFrame({"pay": 1.0, "at": times}), {"pay": UNIFORM}, unmasked="at"
+        pd.DataFrame({"pay": [1.0, 2.0], "at": times}), {"pay": UNIFORM}, unmasked="at"
     )
     assert set(rb.masking.read_release(made.write(tmp_path / "out")).data["at"]) == set(times)
 
@@ -131,3 +131,37 @@ def test_damaged_or_newer_releases_are_refused(made, tmp_path):
             rb.masking.read_release(folder)
     with pytest.raises(rb.InputError, match="noise.json"):
         rb.masking.read_release(tmp_path)
+
+
+def test_labels_give_no_values_away(tmp_path):
+    data = pd.DataFrame({"firm": pd.Categorical(["A", "Secret Ltd", "Z"] * 2)}).iloc[[0, 2, 3, 5]]
+    made = rb.masking.release(data, {"firm": rb.noise.uniform(0.9, 1.1)})
+    assert "Secret" not in (made.write(tmp_path / "out") / "noise.json").read_text()
+    assert sorted(made.data["firm"].round()) == [1, 1, 2, 2]
+    assert "'A', 'Z'" in repr(made)
+    assert len(data["firm"].cat.categories) == 3
+    with pytest.raises(rb.InputError, match="'band' has intervals.*labels="):
+        rb.masking.release({"band": pd.qcut(incomes(100), 4)}, {"band": UNIFORM})
+
+
+@pytest.mark.parametrize("values", [[0, 1, 1], [True, False], [-1, 0, 5, np.nan]])
+def test_a_column_that_zeros_and_signs_give_away_is_refused(values):
+    with pytest.raises(rb.InputError, match="'ill' holds only.*astype"):
+        rb.masking.release({"ill": values}, {"ill": UNIFORM})
+    with pytest.raises(rb.InputError, match="astype"):
+        rb.mask(values, UNIFORM)
+
+
+def test_the_summary_counts_what_stays_visible():
+    made = rb.masking.release({"pay": [0, 0, -1, 2, 3]}, {"pay": UNIFORM})
+    assert "2 zero, 1 negative" in repr(made)
+
+
+def test_masked_categories_are_not_taken_for_amounts(made, tmp_path):
+    loaded = rb.masking.read_release(made.write(tmp_path / "out"))
+    data = loaded.data.dropna(subset="grade")
+    assert rb.masking.correlation(data, loaded.noise).index.tolist() == [("pay", "copy")]
+    with pytest.raises(rb.InputError, match="'grade' holds masked categories"):
+        rb.masking.regression("pay ~ grade", data, loaded.noise)
+    with pytest.raises(rb.InputError, match="'grade' holds masked categories"):
+        rb.masking.synthesize(data, loaded.noise, ["pay", "grade"])

@@ -81,3 +81,61 @@ def test_wider_noise_trades_usefulness_for_safety():
 def test_a_tolerance_in_percent_is_refused():
     with pytest.raises(rb.InputError, match="such as 0.1"):
         rb.disclosure_risk(incomes(100), UNIFORM, tolerance=10)
+
+
+def test_one_value_that_is_not_round_does_not_protect_the_rest():
+    y = np.round(incomes(500) * 1000)
+    y[0] = y.mean() + 1 / 3
+    noise = rb.noise.discrete(np.random.default_rng(0).uniform(0.5, 1.5, 20))
+    assert rb.disclosure_risk(y, noise).shares["round number"] > 0.99
+
+
+@pytest.mark.parametrize(("kind", "sigma"), [("prices", 0.5), ("households", 0.3)])
+def test_repeated_values_match_a_simulated_attack(kind, sigma):
+    rng, noise = np.random.default_rng(0), rb.noise.lognormal(sigma)
+    y = (
+        rng.choice([100, 200, 500, 1000], 20_000)
+        if kind == "prices"
+        else 1 + rng.poisson(1, 20_000)
+    )
+    values, counts = np.unique(y, return_counts=True)
+    logs = np.log(rb.mask(y, noise, seed=1)[:, None] / values)
+    guess = values[np.argmax(counts * stats.norm.pdf(logs, scale=sigma), axis=1)]
+    share = rb.disclosure_risk(y, noise).shares["repeated value"]
+    assert share == pytest.approx(np.mean(guess == y), abs=0.012)
+
+
+def test_discrete_noise_gives_repeated_values_away_though_they_are_not_round():
+    noise = rb.noise.discrete(np.random.default_rng(0).uniform(0.5, 1.5, 400))
+    y = np.tile(np.pi * np.array([-3, 2, 3, 4]), 50)
+    assert rb.disclosure_risk(y, noise).shares["repeated value"] == pytest.approx(1)
+
+
+def test_partly_discrete_noise_gives_its_share_of_records_away():
+    y, draws = np.round(incomes(500) * 1000), UNIFORM.sample(775, seed=1)
+    mixture = rb.noise.normal_mixture(
+        [0.3, 0.3, 0.3, 0.1], [0.6137, 1.0391, 1.4173, 1], [0, 0, 0, 0.3]
+    )
+    for noise, exact in [(mixture, 0.9), (np.append(draws, draws[:225]), 0.45)]:
+        risk = rb.disclosure_risk(y, noise)
+        assert exact < risk.shares["round number"] < exact + (1 - exact) / 2
+        assert "recover records exactly" in repr(risk)
+
+
+def test_discrete_noise_gives_categories_away():
+    y = pd.Series(pd.Categorical(list("abcd") * 25))
+    noise = rb.noise.discrete(np.random.default_rng(0).uniform(0.5, 1.5, 400))
+    assert rb.disclosure_risk(y, noise).shares["bayes"] == pytest.approx(1)
+    # Only a x 2 = b x 1 and b x 2 = d x 1 have two readings.
+    assert rb.disclosure_risk(y, rb.noise.discrete([1, 2])).shares["bayes"] == pytest.approx(6 / 8)
+
+
+def test_unused_categories_do_not_hide_the_risk_of_a_release():
+    y = pd.Series(pd.Categorical(["y"] * 60 + ["z"] * 40, list("uvwxyz")))
+    assert rb.disclosure_risk(y, UNIFORM).shares["bayes"] == pytest.approx(0.9, abs=2e-3)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_column_without_values_is_refused():
+    with pytest.raises(rb.InputError, match="'pay' has only missing"):
+        rb.disclosure_risk(pd.Series([np.nan] * 50, name="pay"), UNIFORM)

@@ -246,3 +246,9 @@ def test_importing_loads_nothing_optional():
 def test_bad_input_is_refused(change, message):
     with pytest.raises(rb.InputError, match=message):
         rb.unmask(**{"masked": incomes(200), "noise": UNIFORM} | change)
+
+
+def test_a_note_says_when_rounding_was_assumed():
+    y = np.append(np.zeros(2000), np.random.default_rng(0).choice([100, 200, 300], 5000))
+    noise = rb.noise.discrete([0.5, 1, 1.5])
+    assert "taken to be rounded" in repr(rb.unmask(rb.mask(y, noise, seed=1), noise))
