@@ -314,10 +314,11 @@ def _weights(frame: pd.DataFrame, name: str) -> np.ndarray:
 def _labels(frame: pd.DataFrame, name: str | None) -> tuple[np.ndarray, np.ndarray]:
     if name is None:
         return np.zeros(len(frame), np.int64), np.array(["(the whole sample)"])
-    found = columns.categories(series := columns.column(frame, name)).remove_unused_categories()
+    found = columns.categories(series := columns.column(frame, name))
     if (bad := found.codes < 0).any():
         columns.refuse_cell(series, bad, "but every row needs its stratum and cluster.")
-    return found.codes.astype(np.int64), np.asarray(found.categories)
+    used = np.bincount(found.codes, minlength=len(found.categories)) > 0
+    return (used.cumsum() - 1)[found.codes], np.asarray(found.categories)[used]
 
 
 def _per_stratum(frame: pd.DataFrame, given: float | str, stratum: np.ndarray) -> np.ndarray:

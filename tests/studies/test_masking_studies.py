@@ -81,7 +81,7 @@ def test_the_bias_of_section_3_needs_the_square():
 def test_reproduce_refuses_what_it_would_ignore(tmp_path):
     with pytest.raises(rb.InputError, match="samples has no use"):
         reproduce(paper="bourke", samples=5)
-    with pytest.raises(rb.InputError, match="cannot be read"):
+    with pytest.raises(rb.InputError, match="no file"):
         reproduce(eia=tmp_path / "absent.csv")
 
 
