@@ -147,7 +147,9 @@ def _design(formula: str, data: pd.DataFrame, masked: list[Hashable]) -> _Design
         used = _used_columns(parsed, str(formula), data)
         require_columns(data, used, "The formula")
         text = [name for name in used if pd.api.types.infer_dtype(data[name]) == "string"]
-        data = data.assign(**{name: categories(data[name]) for name in text if name not in masked})
+        data = data.assign(
+            **{name: categories(pd.Series(data[name])) for name in text if name not in masked}
+        )
         missing = [name for name in used if data[name].isna().to_numpy().any()]
         if missing:
             raise InputError(f"{listing(missing)} has missing values. Use .dropna(subset=...).")

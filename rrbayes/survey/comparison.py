@@ -95,7 +95,7 @@ def _by_loo(posteriors: "dict[Hashable, Posterior]") -> pd.DataFrame:
         "unreliable": (k > MOST_PARETO_K) @ count,
     }
     table = pd.DataFrame(found, pd.Index(posteriors))
-    if doubtful := [name for name, bad in table["unreliable"].items() if bad]:
+    if doubtful := list(table.query("unreliable > 0").index):
         warnings.warn(
             f"In {listing(doubtful)} some respondents sway the posterior too much for PSIS (Pareto "
             f"k above {MOST_PARETO_K}), so its elpd is too optimistic. See its loo().",

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -248,7 +248,7 @@ class Sample:
         whole[:, self.places] += contributions
         return (self.domain.deviations(whole) ** 2).sum(1) + restored
 
-    def restored(self, device: np.ndarray | float) -> np.ndarray:
+    def restored(self, device: np.ndarray | float) -> Any:
         """The share of the rows' `device` variances that the finite-population correction took."""
         return np.maximum(np.sum(np.atleast_1d(self.design.row_fraction * device), axis=-1), 0)
 

@@ -31,8 +31,7 @@ def notes(posterior: "Posterior") -> list[str]:
     found = [*posterior.run.notes(), *design_conflicts(posterior)]
     if posterior.prepared.spec.outcome is not None:
         table = posterior.by_state()
-        tame = table["se"] < table["upper"] - table["lower"]
-        if wild := [name for name, own in tame.items() if not own]:
+        if wild := list(table.query("not se < upper - lower").index):
             found.append(
                 f"{listing(wild)}: a few extreme draws rule the mean and se, as these data say "
                 "little about that state. Report the interval and the median of the draws."
