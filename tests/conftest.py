@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -18,3 +19,11 @@ def shared():
     if not folder.is_dir():
         pytest.skip("third-party reference data are not in ../shared")
     return folder
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _release_compiled_programs():
+    """Each holds many memory mappings, and the whole suite's would pass the kernel's limit."""
+    yield
+    jax.clear_caches()
+    gc.collect()
