@@ -9,10 +9,9 @@ import tempfile
 import time
 from pathlib import Path
 
-import jax
 import numpy as np
 import pandas as pd
-from harness import SHARED, has_r_package, report, run_r, seconds
+from harness import SHARED, compilations, has_r_package, peak_bytes, report, run_r, seconds
 
 import rrbayes as rb
 
@@ -83,10 +82,7 @@ def side_by_side():
 
 def recompilations():
     coefficients(survey(5000))
-    compiled = []
-    jax.monitoring.register_event_duration_secs_listener(
-        lambda event, *_, **__: compiled.append(event) if "backend_compile" in event else None
-    )
+    compiled = compilations()
     other = rb.designs.warner(p_statement=0.85)
     for rows, design in [(4200, FORCED), (6000, FORCED), (5000, other)]:
         coefficients(survey(rows, seed=rows, design=design), design)
@@ -94,18 +90,12 @@ def recompilations():
 
 
 def memory():
-    """Run in a fresh process. Linux only: it resets and reads the peak resident size."""
-
-    def resident(field):
-        lines = Path("/proc/self/status").read_text().splitlines()
-        return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(field))
-
+    """Run in a fresh process."""
     data = survey(1_000_000)
     coefficients(data)
-    Path("/proc/self/clear_refs").write_text("5")
-    before = resident("VmRSS")
-    coefficients(data)
-    extra, matrix = resident("VmHWM") - before, 8 * 10 * len(data)
+    with peak_bytes() as peak:
+        coefficients(data)
+    extra, matrix = peak[0], 8 * 10 * len(data)
     report("Peak memory above a warm process", [{"MB": extra / 1e6, "matrices": extra / matrix}])
 
 
@@ -129,6 +119,5 @@ if __name__ == "__main__":
     else:
         side_by_side()
         recompilations()
-        if sys.platform == "linux":
-            subprocess.run([sys.executable, __file__, "memory"], check=True)
+        subprocess.run([sys.executable, __file__, "memory"], check=True)
         cold_start()

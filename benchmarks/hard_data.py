@@ -44,8 +44,21 @@ def hard_survey(seed):
     return data.assign(y=rng.random(len(data)) < np.where(data["trait"], b, a)), a, b, rng
 
 
+def best_step(data, a, b):
+    """The highest log-likelihood of a step in x, at its own place in each group: all are tried."""
+    chances = np.maximum(np.where(data["y"].to_numpy()[:, None], [a, b], [1 - a, 1 - b]), 1e-300)
+    logliks = data.assign(without=np.log(chances[:, 0]), has=np.log(chances[:, 1]))
+    totals = []
+    for _, group in logliks.groupby("g", observed=True):
+        tied = group.groupby("x")[["without", "has"]].sum().to_numpy()
+        below = np.vstack([[0, 0], tied.cumsum(0)])
+        above = below[-1] - below
+        totals.append([(below[:, 0] + above[:, 1]).max(), (below[:, 1] + above[:, 0]).max()])
+    return np.sum(totals, axis=0).max()
+
+
 def reference(data, a, b, rng):
-    """The highest log-likelihood found, and whether it is a step function's."""
+    """The highest log-likelihood found, and whether it lies at an infinite slope."""
     data = data.dropna()
     x = np.column_stack([np.ones(len(data)), data["x"] - data["x"].mean(), data["g"] == "b"])
     x, y = np.linalg.qr(x)[0] * len(x) ** 0.5, data["y"].to_numpy()
@@ -55,9 +68,10 @@ def reference(data, a, b, rng):
         chance = np.maximum(np.where(y, a + (b - a) * p, 1 - a - (b - a) * p), 1e-300)
         return -np.log(chance).sum(), -x.T @ ((2 * y - 1) * (b - a) * p * (1 - p) / chance)
 
-    starts = (scale * rng.normal(size=3) for scale in [1, 3, 10] * 5)
+    starts = (scale * rng.normal(size=3) for scale in [1, 3, 10, 30] * 10)
     best = min((optimize.minimize(cost, start, jac=True) for start in starts), key=lambda o: o.fun)
-    return -best.fun, cost(3 * best.x)[0] <= best.fun + 1e-6
+    step = best_step(data, a, b)
+    return max(-best.fun, step), step > -best.fun - 1e-6 or cost(3 * best.x)[0] <= best.fun + 1e-6
 
 
 def outcome(seed):
@@ -71,7 +85,7 @@ def outcome(seed):
     best, is_step = reference(data, a, b, rng)
     if best < fit.loglik + 1e-4:
         return "optimum" if fit.status == "converged" else "boundary"
-    return "finite maximum, below a step function" if is_step else "WRONG: a lower finite maximum"
+    return f"WRONG: below {'a step function' if is_step else 'a finite maximum'}"
 
 
 if __name__ == "__main__":

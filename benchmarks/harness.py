@@ -6,7 +6,9 @@ import platform
 import shutil
 import statistics
 import subprocess
+import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import jax
@@ -24,6 +26,33 @@ def seconds(job, repeats=5):
         job()
         times.append(time.perf_counter() - start)
     return statistics.median(times)
+
+
+def compilations():
+    """A list that grows by one entry with each program that JAX compiles from now on."""
+    compiled = []
+    jax.monitoring.register_event_duration_secs_listener(
+        lambda event, *_, **__: compiled.append(event) if "backend_compile" in event else None
+    )
+    return compiled
+
+
+@contextmanager
+def peak_bytes():
+    """Afterwards its one entry is the block's peak memory above the start, or NaN off Linux."""
+
+    def resident(field):
+        lines = Path("/proc/self/status").read_text().splitlines()
+        return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(field))
+
+    peak = [float("nan")]
+    if sys.platform != "linux":
+        yield peak
+        return
+    Path("/proc/self/clear_refs").write_text("5")
+    before = resident("VmRSS")
+    yield peak
+    peak[0] = resident("VmHWM") - before
 
 
 def has_r_package(name):

@@ -1,6 +1,6 @@
 """Speed of posteriors: against hand-written NumPyro and R's rrreg.bayes, and inside a study.
 
-python benchmarks/posterior.py [ess] [study] [sizes]
+python benchmarks/posterior.py [ess] [study]
 """
 
 import json
@@ -10,7 +10,7 @@ import time
 
 import numpy as np
 import pandas as pd
-from harness import SHARED, has_r_package, report, run_r, seconds
+from harness import SHARED, has_r_package, report, run_r
 
 import rrbayes as rb
 
@@ -123,26 +123,9 @@ def study(replicates=4000):
     report("Bourke's Table 1, warm", rows)
 
 
-def sizes():
-    rng, rows = np.random.default_rng(0), []
-    model = rb.Model("answer ~ a + b + c + d", COIN)
-    for n, method in [(1000, "nuts"), (10_000, "nuts"), (10_000, "laplace"), (100_000, "laplace")]:
-        frame = pd.DataFrame(rng.normal(size=(n, 4)), columns=list("abcd"))
-        frame["answer"] = COIN.randomize(rng.logistic(size=n) < frame["a"] - 1, seed=0)
-
-        def job(frame=frame, method=method):
-            return model.sample(frame, method=method, seed=0).summary()
-
-        start = time.perf_counter()
-        job()
-        first = time.perf_counter() - start
-        rows.append({"n": n, "method": method, "first call": first, "warm": seconds(job, 1)})
-    report("Seconds to a printed posterior, 5 coefficients", rows)
-
-
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--cold"]:
         cold(sys.argv[2])
     else:
-        for part in sys.argv[1:] or ["ess", "study", "sizes"]:
-            {"ess": ess, "study": study, "sizes": sizes}[part]()
+        for part in sys.argv[1:] or ["ess", "study"]:
+            {"ess": ess, "study": study}[part]()

@@ -138,7 +138,7 @@ class Model:
         else:
             search = estimation.plain_maximum if method == "em" else estimation.maximum
             solution = search(prepared, setup, max_iterations)
-        fit = Fit(prepared, setup, solution, estimation.judge(prepared, solution))
+        fit = Fit(prepared, setup, solution, estimation.judge(prepared, setup, solution))
         for message in report.design_conflicts(fit):
             warn(message)
         return fit

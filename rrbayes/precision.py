@@ -5,6 +5,9 @@ from functools import wraps
 from typing import ParamSpec, TypeVar
 
 import jax
+import jaxlib
+
+from rrbayes.errors import RRBayesError
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -15,6 +18,12 @@ def float64(function: Callable[P, R]) -> Callable[P, R]:
 
     @wraps(function)
     def scoped(*args: P.args, **kwargs: P.kwargs) -> R:
+        # pip installs it with only a warning, if it is asked for after rrbayes.
+        if jaxlib.__version__ == "0.10.2" and jax.default_backend() == "cpu":
+            raise RRBayesError(
+                "jaxlib 0.10.2 gets some large sums wrong on a CPU. Install another version: "
+                "pip install 'jax!=0.10.2' 'jaxlib!=0.10.2'."
+            )
         with jax.enable_x64(True):
             return function(*args, **kwargs)
 

@@ -154,13 +154,14 @@ def accelerated_em(
     return jax.lax.while_loop(unfinished, attempt, (jnp.int32(0), nowhere, nowhere))[2]
 
 
-def is_weak(optimum: Optimum, reach: Array) -> Array:
-    loose = leverage(optimum.directions, reach) ** 2 > WEAK**2 * optimum.curvatures
+def is_weak(optimum: Optimum, reach: Array, limit: float = WEAK) -> Array:
+    """It takes NumPy or JAX arrays."""
+    loose = leverage(optimum.directions, reach) ** 2 > limit**2 * optimum.curvatures
     return ~optimum.converged | loose.any()
 
 
 def _restart(number: Array, first: Optimum, start: Array, reach: Array) -> Array:
-    """Points around the first maximum: along its least certain directions, then far off."""
+    """Points around the first maximum: along its least certain directions, far off, steeper."""
     which = (number // 2) % len(start)
     spread = jnp.minimum(3 / jnp.sqrt(jnp.abs(first.curvatures)), 3.0)
     spread = jnp.where(
@@ -174,6 +175,7 @@ def _restart(number: Array, first: Optimum, start: Array, reach: Array) -> Array
     # Through the symmetric root, so that an eigenvector's arbitrary sign does not matter.
     root = first.directions * spread @ first.directions.T
     far = (1 - 2 * (number % 2)) * root @ jnp.asarray(scatter)[number // 2]
+    far = jnp.where(number < RESTARTS - 2, far, centre * (4 + 12 * (number % 2)))
     return centre + jnp.where(number < NEAR_RESTARTS, near, far)
 
 

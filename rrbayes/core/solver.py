@@ -114,7 +114,7 @@ def maximise(
 
 def leverage(directions: Array, reach: Array | float) -> Array:
     """Roughly the largest change in a linear predictor along each unit direction."""
-    return jnp.sqrt(jnp.square(reach * directions.T).sum(1))
+    return ((reach * directions.T) ** 2).sum(1) ** 0.5
 
 
 def select(condition: Array, if_true: T, if_false: T) -> T:

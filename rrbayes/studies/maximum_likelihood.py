@@ -21,6 +21,7 @@ from rrbayes.core.intervals import (
 from rrbayes.core.likelihood import Problem, linear_predictors, log_prior_state
 from rrbayes.core.replicates import rebase, take_rows
 from rrbayes.core.solver import Optimum, maximise, select
+from rrbayes.core.steps import DOUBTFUL, is_beaten_by_step
 from rrbayes.core.verdict import Status
 from rrbayes.studies.estimators import (
     Context,
@@ -48,6 +49,7 @@ def maximum_likelihood(context: Context, wald: bool = False) -> Estimator:
         trait_parts=tuple(factor.parts[0] for factor in spec.traits),
         trait_size=prepared.problem.part_slices[len(spec.trait_parts) - 1].stop,
         saturated=prepared.is_saturated,
+        may_step=bool(prepared.step_terms.any()),
         quantities=context.quantities,
         setup=prepared.setup,
         continuous=jnp.asarray(prepared.continuous),
@@ -67,6 +69,7 @@ class _Fitter:
     trait_parts: tuple[int, ...] = field(metadata=STATIC)
     trait_size: int = field(metadata=STATIC)
     saturated: bool = field(metadata=STATIC)
+    may_step: bool = field(metadata=STATIC)
     quantities: Quantities
     setup: Setup
     continuous: Array
@@ -91,10 +94,14 @@ class _Fitter:
         if self.careful:
             optimum = fitting.accelerated_em(objective, start, setup.reach)
             status, unsure = verdict.verdict(optimum, problem, continuous), False
+            if self.may_step:
+                beaten = is_beaten_by_step(optimum, problem, setup.reach)
+                status = jnp.where(beaten & (status <= Status.BOUNDARY), Status.RUNAWAY, status)
         else:
             optimum = maximise(objective, start, objective.size, setup.reach, QUICK_STEPS)
             status = int(Status.CONVERGED)
-            unsure = fitting.is_weak(optimum, setup.reach) | optimum.flat.any()
+            limit = DOUBTFUL if self.may_step else fitting.WEAK
+            unsure = fitting.is_weak(optimum, setup.reach, limit) | optimum.flat.any()
             unsure = (unsure | verdict.collapsed(optimum, problem)) & ~singular
         tally = setting_tally(sample, self.device.shape[-1])
         table = join(

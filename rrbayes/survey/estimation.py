@@ -10,6 +10,7 @@ from rrbayes.core import fitting
 from rrbayes.core.fitting import Objective, Restriction, Setup
 from rrbayes.core.likelihood import Problem, linear_predictors, log_prior_state
 from rrbayes.core.solver import MAX_STEPS, Optimum
+from rrbayes.core.steps import DOUBTFUL, is_beaten_by_step
 from rrbayes.core.verdict import Status, is_regular, moves_on_flat, verdict
 from rrbayes.errors import FitError, listing
 from rrbayes.precision import float64
@@ -48,7 +49,7 @@ def _plain(
     return last, last.value - objective.log_prior(last.theta), path, values
 
 
-_verdict = jax.jit(verdict)
+_verdict, _is_beaten_by_step = jax.jit(verdict), jax.jit(is_beaten_by_step)
 
 
 @float64
@@ -85,22 +86,23 @@ def holding(rows: np.ndarray, values: np.ndarray) -> Restriction:
 
 
 @float64
-def judge(prepared: Prepared, solution: Solution) -> Status:
+def judge(prepared: Prepared, setup: Setup, solution: Solution) -> Status:
     """`CONVERGED` or `BOUNDARY`. Any other verdict raises."""
-    optimum = solution.optimum
-    if is_regular(optimum, prepared.problem):
-        return Status.CONVERGED
-    status = Status(int(_verdict(optimum, prepared.on_device, prepared.continuous)))
-    if status in (Status.CONVERGED, Status.BOUNDARY):
+    optimum, status = solution.optimum, Status.CONVERGED
+    if not is_regular(optimum, prepared.problem):
+        status = Status(int(_verdict(optimum, prepared.on_device, prepared.continuous)))
+    if status not in (Status.CONVERGED, Status.BOUNDARY):
+        reason = _explain(status, prepared, solution)
+    elif (
+        setup.precision is None
+        and fitting.is_weak(optimum, setup.reach, DOUBTFUL)
+        and prepared.step_terms.any()
+        and _is_beaten_by_step(optimum, prepared.on_device, setup.reach)
+    ):
+        reason = _runaway(_terms(prepared, prepared.step_terms))
+    else:
         return status
-    raise FitError(
-        " ".join(
-            [
-                _explain(status, prepared, solution),
-                *contradictions(prepared.respondents, prepared.spec.design),
-            ]
-        )
-    )
+    raise FitError(" ".join([reason, *contradictions(prepared.respondents, prepared.spec.design)]))
 
 
 @jax.jit
@@ -120,22 +122,31 @@ def on_flat(prepared: Prepared, optimum: Optimum) -> np.ndarray:
     return moves_on_flat(optimum, prepared.to_coefficients)
 
 
+def _terms(prepared: Prepared, marked: np.ndarray) -> str:
+    return listing(f"{part}: {term}" for part, term in prepared.labels[marked])
+
+
+def _runaway(terms: str) -> str:
+    return (
+        f"The likelihood has no finite maximum: {terms} can grow without bound, because these "
+        'answers say too little about the model. Pass prior="weak" or remove terms.'
+    )
+
+
 def _explain(status: Status, prepared: Prepared, solution: Solution) -> str:
     loose = on_flat(prepared, solution.optimum)
     if status is Status.RUNAWAY:
         loose &= prepared.continuous.any(1)
-    terms = listing(f"{part}: {term}" for part, term in prepared.labels[loose])
-    steps = int(solution.optimum.steps)
+    terms, taken = _terms(prepared, loose), int(solution.optimum.steps)
     unconverged = (
-        f"Plain EM is still moving after {steps:,} iterations. Raise max_iterations, or leave "
+        f"Plain EM is still moving after {taken:,} iterations. Raise max_iterations, or leave "
         "method= out for the accelerated fit."
         if solution.path is not None
-        else f"The fit did not converge in {steps:,} steps{terms and f', moving along {terms}'}. "
+        else f"The fit did not converge in {taken:,} steps{terms and f', moving along {terms}'}. "
         'Raise max_iterations, simplify the model, or pass prior="weak".'
     )
     return {
-        Status.RUNAWAY: f"The likelihood has no finite maximum: {terms} can grow without bound, "
-        'because these answers say too little about the model. Pass prior="weak" or remove terms.',
+        Status.RUNAWAY: _runaway(terms),
         Status.UNIDENTIFIED: f"These data do not identify {terms}: many values fit equally well. "
         "Remove those terms, or use a design that tells them apart.",
         Status.COLLAPSED: f"The scale of {prepared.spec.outcome!r} collapses onto a few values in "

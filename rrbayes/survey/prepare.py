@@ -11,6 +11,7 @@ import pandas as pd
 
 from rrbayes.core.fitting import Setup
 from rrbayes.core.likelihood import IMPOSSIBLE, Problem, Rows
+from rrbayes.core.steps import can_step
 from rrbayes.errors import InputError, listing
 from rrbayes.survey import columns
 from rrbayes.survey.columns import Column
@@ -87,6 +88,12 @@ class Prepared:
         ]
         units = self.to_standardised / np.linalg.norm(self.to_standardised, axis=1, keepdims=True)
         return units * self.per_coefficient(many)[:, None]
+
+    @cached_property
+    def step_terms(self) -> np.ndarray:
+        """Marks the coefficients of continuous terms in which the trait could be a step."""
+        first = np.arange(len(self.setup.reach)) < self.problem.part_slices[0].stop
+        return first & can_step(self.problem) & self.continuous.any(1)
 
     def weak_precision(self) -> np.ndarray:
         """Normal priors on standardised coefficients: sd 5 for intercepts and 2.5 for slopes.

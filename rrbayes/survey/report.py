@@ -24,7 +24,7 @@ from rrbayes.tables import Summary
 if TYPE_CHECKING:
     from rrbayes.survey.fit import Fit
 
-_neutral_start, _weak = jax.jit(neutral_start), jax.jit(is_weak)
+_neutral_start = jax.jit(neutral_start)
 
 
 def vanished_states(fit: "Fit") -> np.ndarray:
@@ -54,11 +54,6 @@ def design_conflicts(fit: "Fit") -> list[str]:
 
 def _design_test(fit: "Fit") -> dict[str, float] | None:
     return goodness.design_test(fit) if goodness.is_testable(fit) and not fit.penalised else None
-
-
-@float64
-def _is_weak(fit: "Fit") -> bool:
-    return bool(_weak(fit.solution.optimum, fit.setup.reach))
 
 
 def family_conflicts(fit: "Fit", table: pd.DataFrame) -> list[str]:
@@ -106,7 +101,8 @@ def notes(fit: "Fit") -> list[str]:
             f"{test['statistic']:.2f} on {test['df']} df, p = {test['p_value']:.2g}). Some "
             "respondents may not comply (see rb.designs.noncompliance), or the groups may differ."
         )
-    if fit.status == "converged" and not fit.penalised and _is_weak(fit):
+    weak = is_weak(fit.solution.optimum, fit.setup.reach)
+    if fit.status == "converged" and not fit.penalised and weak:
         found.append(
             "The answers say little about some coefficients, so their Wald intervals are rough. "
             'Prefer the natural-scale tables or profile(), or fit with prior="weak".'
