@@ -124,7 +124,9 @@ def _(n):
 @job("fit, logit", 10**7, "statsmodels")
 @job("fit, probit", 10**6, "statsmodels", link="probit")
 @job("fit, 200 levels", 200_000, "statsmodels", terms="a + town")
-@job("fit, transformed terms", 10**6, "statsmodels", terms="a + I(a ** 2) + np.exp(c / 4) + b * sex")
+@job(
+    "fit, transformed terms", 10**6, "statsmodels", terms="a + I(a ** 2) + np.exp(c / 4) + b * sex"
+)
 def _(n, terms=TERMS, link="logit"):
     data = survey(n)[0]
     model = rb.Model(f"y ~ {terms}", FORCED, link=link)
@@ -345,7 +347,9 @@ def masked_table(n):
     rng = np.random.default_rng(n)
     true = pd.DataFrame({"pay": rng.lognormal(10, 0.7, n), "age": rng.uniform(20, 65, n)})
     true["tax"] = 0.2 * true["pay"] + 30 * true["age"] + rng.normal(0, 300, n)
-    return true, true.assign(**{name: rb.mask(true[name], NOISE, seed=1) for name in ("pay", "tax")})
+    return true, true.assign(
+        **{name: rb.mask(true[name], NOISE, seed=1) for name in ("pay", "tax")}
+    )
 
 
 @job("unscramble", 10**6, "statsmodels")
@@ -442,7 +446,9 @@ def saved(data, ending):
 @job("read CSV", 10**6, "pandas", ending="csv", reader=pd.read_csv)
 @job("read Parquet", 10**6, "pandas", ending="parquet", reader=pd.read_parquet)
 @job("read Stata", 10**6, "pandas", ending="dta", reader=pd.read_stata)
-@job("read Excel", 50_000, "pandas", ending="xlsx", reader=partial(pd.read_excel, engine="calamine"))
+@job(
+    "read Excel", 50_000, "pandas", ending="xlsx", reader=partial(pd.read_excel, engine="calamine")
+)
 def _(n, ending, reader):
     path = saved(survey(n)[0], ending)
     return lambda: rb.read_table(path), lambda: reader(path)

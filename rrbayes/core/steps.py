@@ -47,7 +47,9 @@ def is_beaten_by_step(optimum: Optimum, problem: Problem, reach: Array) -> Array
     scatter = jnp.asarray(np.random.default_rng(0).normal(size=(251, terms)))
     nearest = jnp.argsort(jnp.where(weight > 0, jnp.abs(own[0, 0]), jnp.inf))
     used = (weight > 0).sum()
-    tries = jnp.minimum(2 * used, _ROWS_SORTED // (lines * used)) * is_weak(optimum, reach, DOUBTFUL)
+    tries = jnp.minimum(2 * used, _ROWS_SORTED // (lines * used)) * is_weak(
+        optimum, reach, DOUBTFUL
+    )
 
     def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
         number, best = state
@@ -71,7 +73,9 @@ def is_beaten_by_step(optimum: Optimum, problem: Problem, reach: Array) -> Array
         hopeful = (number < _FIRST_TRIES) | (best > needed - _HOPELESS)
         return (number < tries) & (best <= needed) & hopeful
 
-    return jax.lax.while_loop(unfinished, attempt, (jnp.int32(0), jnp.float64(-jnp.inf)))[1] > needed
+    return (
+        jax.lax.while_loop(unfinished, attempt, (jnp.int32(0), jnp.float64(-jnp.inf)))[1] > needed
+    )
 
 
 def _best_on_line(point: Array, direction: Array, x: Array, gain: Array) -> tuple[Array, Array]:

@@ -22,7 +22,7 @@ _USUAL_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
 class Grid(NamedTuple):
-    rows: dict[int, list[Any]]  # by row number, without the empty ones; a blank cell is ""
+    rows: dict[int, tuple[Any, ...]]  # by row number, without the empty ones; a blank cell is ""
     separator: str | None
 
 
@@ -41,7 +41,7 @@ def from_text(path: Path, separator: str | None = None, encoding: str | None = N
     reader, rows, line = _cells(text, separator, strict=True), {}, 1
     try:
         for row in reader:
-            if any(cells := [cell.strip() for cell in row]):
+            if any(cells := tuple(map(str.strip, row))):
                 rows[line] = cells
             line = reader.line_num + 1
     except csv.Error as error:
@@ -56,10 +56,8 @@ def from_workbook(path: Path, sheet: str | None = None) -> Grid:
 
     try:
         with calamine.CalamineWorkbook.from_path(path) as book:
-            sheets = {
-                name: _filled(book.get_sheet_by_name(name).to_python(skip_empty_area=False))
-                for name in book.sheet_names
-            }
+            opened = (book.get_sheet_by_name(n, load_merged_cells=False) for n in book.sheet_names)
+            sheets = {own.name: _filled(own.to_python(skip_empty_area=False)) for own in opened}
     except calamine.CalamineError as error:
         raise InputError(
             f"{path.name} cannot be opened as a workbook ({error}). Save it again, without a "
@@ -118,14 +116,14 @@ def _regularity(text: str, separator: str) -> float:
     return max(widths.values()) / len(rows)
 
 
-def _filled(rows: list[list[Any]]) -> dict[int, list[Any]]:
+def _filled(rows: list[list[Any]]) -> dict[int, tuple[Any, ...]]:
     def tidy(cell: Any) -> Any:
         return unicodedata.normalize("NFC", cell).strip() if isinstance(cell, str) else cell
 
-    tidied = ([tidy(cell) for cell in row] for row in rows)
+    tidied = (tuple(map(tidy, row)) for row in rows)
     return {k: row for k, row in enumerate(tidied, 1) if any(cell != "" for cell in row)}
 
 
-def _holds_data(rows: dict[int, list[Any]]) -> bool:
+def _holds_data(rows: dict[int, tuple[Any, ...]]) -> bool:
     """Whether a sheet is more than a few lines of notes."""
     return len(rows) > 20 or sum(any(map(looks_numeric, row)) for row in rows.values()) > 1

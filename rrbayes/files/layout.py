@@ -5,13 +5,14 @@ import re
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from rrbayes.errors import InputError, listing
 from rrbayes.files.grids import SAMPLE_ROWS, Grid
 from rrbayes.files.values import as_text, is_missing, looks_numeric, readings
 
-Rows = dict[int, list[Any]]
+Rows = dict[int, tuple[Any, ...]]
 
 _TOTAL = re.compile(r"((grand )?totals?|sum|mean|average|summe|gesamt|totaal|totale):?", re.I)
 _LEAST_FOR_A_SUM = 10
@@ -38,7 +39,9 @@ def find_table(grid: Grid, header: int | None, file: str) -> pd.DataFrame:
                 f"{len(head)}. Look there for a lost cell, or a stray {grid.separator!r} in one."
             )
     width = min(map(len, [head, *rows.values()]))
-    cells = pd.DataFrame([row[:width] for row in rows.values()], list(rows), dtype=object)
+    cells = pd.DataFrame(
+        [row[:width] for row in rows.values()], np.fromiter(rows, int), dtype=object
+    )
     names = [" ".join(as_text(cell).split()) for cell in head]
     kept = [k for k in range(width) if head[k] != "" or any(cells[k] != "")]
     return cells.take(kept, axis=1).set_axis([names[k] or f"column_{k + 1}" for k in kept], axis=1)
@@ -68,7 +71,7 @@ def _header_row(rows: Rows, file: str) -> int:
     return numbers[place]
 
 
-def _has_values(row: list[Any]) -> bool:
+def _has_values(row: tuple[Any, ...]) -> bool:
     return any(cell != "" and (looks_numeric(cell) or is_missing(cell)) for cell in row)
 
 
@@ -95,7 +98,7 @@ def _drop_extra_headers(rows: Rows) -> None:
         del rows[top[0]]
 
 
-def _drop_footers(rows: Rows, head: list[Any], file: str) -> None:
+def _drop_footers(rows: Rows, head: tuple[Any, ...], file: str) -> None:
     while len(rows) > 1:
         last, before = islice(reversed(rows), 2)
         row = rows[last]
@@ -132,8 +135,10 @@ def _sums_the_rest(rows: Rows) -> bool:
         total, sofar = readings(last[column]).get(mark, math.nan), []
         for row in islice(rows.values(), len(rows) - 1):
             sofar += [readings(cell).get(mark, 0.0) for cell in row[column : column + 1]]
-            if len(sofar) == SAMPLE_ROWS and min(sofar) >= 0 and sum(sofar) > 1.001 * total:
-                return False
+            if len(sofar) == SAMPLE_ROWS:
+                passed = min(sofar) >= 0 and sum(sofar) > 1.001 * total
+                if passed or not total > 2 * max(sofar):
+                    return False
         return total > max(sofar, default=0) * 2 and math.isclose(sum(sofar), total, rel_tol=1e-5)
 
     return any(adds_up(column, mark) for column in places for mark in ".,")

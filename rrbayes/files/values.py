@@ -17,15 +17,16 @@ _PLAIN = re.compile(r"-?(0|[1-9]\d*)([.,]\d+)?")
 # Leading zeros and more digits than a float holds are the marks of an identifier.
 _IDENTIFIER = re.compile(r"0\d+|\d{16,}")
 _UNIT = re.compile(r"(?<![\d.,])[$€£¥]\s?(?=[-(\d])|(?<=\d)\s?[$€£¥%]$")
+_GROUPING = {".": ",' ", ",": ".' "}  # what may part the thousands, by decimal mark
 _NUMBERS = {
     decimal: re.compile(
-        rf"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{group}' ]\d{{3}})+)(?:[{decimal}]\d+)?|[{decimal}]\d+)"
+        rf"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{group}]\d{{3}})+)(?:[{decimal}]\d+)?|[{decimal}]\d+)"
         r"(?:[eE][-+]?\d+)?",
         re.ASCII,
     )
-    for decimal, group in (".,", ",.")
+    for decimal, group in _GROUPING.items()
 }
-_DIGITS = {".": str.maketrans("", "", ",' "), ",": str.maketrans(",", ".", ".' ")}
+_DIGITS = {mark: str.maketrans(mark, ".", group) for mark, group in _GROUPING.items()}
 _TYPOGRAPHY = str.maketrans("\N{MINUS SIGN}\N{RIGHT SINGLE QUOTATION MARK}", "-'")
 
 
@@ -83,30 +84,60 @@ def typed_table(
     return pd.concat(typed, axis=1)
 
 
+def _bare_readings(cells: np.ndarray) -> dict[str, np.ndarray]:
+    """`readings` of all the cells that are text with no unit or bracket, and NaN for the rest."""
+    numbers = {mark: np.full(len(cells), np.nan) for mark in _NUMBERS}
+    if pd.api.types.infer_dtype(cells) != "string":
+        return numbers
+    text = pd.Series(cells, dtype="str")
+    amounts = ~text.str.fullmatch(_IDENTIFIER.pattern).to_numpy()
+    for mark, pattern in _NUMBERS.items():
+        fits = amounts & text.str.fullmatch(pattern.pattern).to_numpy()
+        digits = pd.Series(text[fits]).str.lstrip("+")
+        for grouping in _GROUPING[mark]:
+            digits = digits.str.replace(grouping, "")
+        numbers[mark][fits] = digits.str.replace(mark, ".").astype("float64[pyarrow]")
+    return numbers
+
+
 class _Column:
-    """A column's distinct cells, and its numbers under each decimal mark that reads them all."""
+    """A column's distinct cells, and their numbers under each decimal mark that reads them all."""
 
     def __init__(self, series: pd.Series, declared: set[Any]) -> None:
         self.name, self.index = series.name, series.index
-        self.codes, found = pd.factorize(series.to_numpy())
-        self.cells = [
-            None if own == "" or (declared and key(own) in declared) else own for own in found
-        ]
-        self.present = [own for own in self.cells if own is not None and not is_missing(own)]
-        self.numbers = self._numbers()
+        self.codes, self.cells = pd.factorize(series.to_numpy())
+        numbers = _bare_readings(self.cells)
+        bare = np.where(np.isnan(numbers["."]), numbers[","], numbers["."])
+        blank = np.isin(bare, [code for code in declared if isinstance(code, int | float)])
+        self.is_present = ~blank
+        for k in np.flatnonzero(np.isnan(bare)).tolist():
+            cell = self.cells[k]
+            blank[k] = cell == "" or bool(declared and key(cell) in declared)
+            self.is_present[k] = not (blank[k] or is_missing(cell))
+        self.cells[blank] = None
+        self.present = self.cells[self.is_present]
+        self.numbers = self._completed(numbers, np.isnan(bare))
 
-    def _numbers(self) -> dict[str, dict[Any, float]]:
-        numbers: dict[str, dict[Any, float]] = {".": {}, ",": {}}
-        for cell in self.present:
-            found = readings(cell)
-            numbers = {mark: own for mark, own in numbers.items() if mark in found}
-            if not numbers or (isinstance(cell, str) and _IDENTIFIER.fullmatch(cell)):
+    def _completed(
+        self, numbers: dict[str, np.ndarray], unread: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        units = {""} if (self.is_present & ~unread).any() else set()
+        for k in np.flatnonzero(self.is_present & unread).tolist():
+            cell = self.cells[k]
+            found, is_text = readings(cell), isinstance(cell, str)
+            if not found or (is_text and _IDENTIFIER.fullmatch(cell)):
                 return {}
-            for mark, own in numbers.items():
-                own[cell] = found[mark]
+            for mark, number in found.items():
+                numbers[mark][k] = number
+            units.add("".join(_UNIT.findall(cell)).strip() if is_text else "")
         # Dollars beside euros, or 5 beside 5%, are not on one scale.
-        units = {"".join(_UNIT.findall(str(cell))).strip() for cell in self.present}
-        return numbers if len(units) < 2 or ("%" not in units and len(units - {""}) < 2) else {}
+        if len(units) > 1 and ("%" in units or len(units - {""}) > 1):
+            return {}
+        return {
+            mark: np.where(self.is_present, own, np.nan)
+            for mark, own in numbers.items()
+            if not np.isnan(own[self.is_present]).any()
+        }
 
     def mark(
         self, decimal: str | None, proven: set[str], separator: str | None, verbatim: bool
@@ -115,31 +146,33 @@ class _Column:
         if decimal is not None or not self.numbers:
             return decimal if decimal in self.numbers else None
         point, comma = self.numbers.get("."), self.numbers.get(",")
-        if point is None or comma is None or point == comma:
+        if point is None or comma is None or np.array_equal(point, comma, equal_nan=True):
             return "." if point is not None else ","
-        cell = next(cell for cell in point if point[cell] != comma[cell])
+        k = int(np.argmax(self.is_present & (point != comma)))
+        cell = self.cells[k]
         # 1.234 is a decimal wherever the file gives no sign of the other habit.
         likely = proven | ({"."} if "." in cell and separator != ";" else set())
         if len(likely) == 1:
             return likely.pop()
         if verbatim:
             return None
-        row = self.index[int(np.argmax(self.codes == self.cells.index(cell)))]
+        row = self.index[int(np.argmax(self.codes == k))]
         raise InputError(
-            f"Column {self.name!r} holds {cell!r} in row {row}, which could be {point[cell]:g} or "
-            f"{comma[cell]:g}. Give the decimal mark, as in decimal='.' or decimal=','."
+            f"Column {self.name!r} holds {cell!r} in row {row}, which could be {point[k]:g} or "
+            f"{comma[k]:g}. Give the decimal mark, as in decimal='.' or decimal=','."
         )
 
     def typed(self, mark: str | None, verbatim: bool) -> pd.Series:
         if mark is not None and (not verbatim or self._is_plain(mark)):
-            numbers = self._spread([self.numbers[mark].get(own) for own in self.cells], float)
-            if not all(
-                own.is_integer() and abs(own) < 2**53 for own in self.numbers[mark].values()
-            ):
+            numbers, own = (
+                self._spread(self.numbers[mark], float),
+                self.numbers[mark][self.is_present],
+            )
+            if not ((own == own.round()) & (np.abs(own) < 2**53)).all():
                 return numbers
             # Whole numbers beside blanks stay floats, as in pandas, unless they are to be written.
             return numbers.astype("Int64") if verbatim else _whole(numbers)
-        if self.present and all(isinstance(own, datetime.date) for own in self.present):
+        if len(self.present) and all(isinstance(own, datetime.date) for own in self.present):
             return pd.to_datetime(self._spread(self._without_markers(), object))
         if not verbatim and all(str(own).casefold() in _BOOLEANS for own in self.present):
             truths = self._spread(
@@ -152,7 +185,9 @@ class _Column:
     def _is_plain(self, mark: str) -> bool:
         """Whether the numbers say all that the cells do, unlike +41, $5, or 1.1 beside 1.10."""
         plain = all(not isinstance(own, str) or _PLAIN.fullmatch(own) for own in self.present)
-        return plain and len(set(self.numbers[mark].values())) == len(self.present) > 0
+        return (
+            plain and len(np.unique(self.numbers[mark][self.is_present])) == len(self.present) > 0
+        )
 
     def _without_markers(self) -> list[Any]:
         # Among two-letter codes, NA is Namibia or North America.
@@ -163,7 +198,7 @@ class _Column:
             None if is_missing(own) and not (coded and own == "NA") else own for own in self.cells
         ]
 
-    def _spread(self, values: list[Any], dtype: Any) -> pd.Series:
+    def _spread(self, values: Any, dtype: Any) -> pd.Series:
         distinct = pd.Series(values, dtype=dtype, name=self.name)
         return distinct.take(self.codes).set_axis(self.index)
 

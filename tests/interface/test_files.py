@@ -95,3 +95,23 @@ def test_polars_dicts_and_arrays(survey):
         assert_frame_equal(
             rb.masking.regression("income ~ city", data, noise).coefficients, expected
         )
+
+
+@pytest.mark.parametrize("decimal", [".", ","])
+def test_every_digit_is_read_as_python_reads_it(decimal, tmp_path):
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=3000) * 10.0 ** rng.integers(-30, 30, 3000)
+    cells = [f"{v:{form}}" for v, form in zip(values, ["", "+.3e", ".4f"] * 1000, strict=True)]
+    cells += [".5", "+7", "1E3", "1e999", "-0"]
+    text = "".join(f"{k};{cell.replace('.', decimal)}\n" for k, cell in enumerate(cells))
+    (tmp_path / "a.csv").write_text(f"id;value\n{text}")
+    assert list(rb.read_table(tmp_path / "a.csv").value) == list(map(float, cells))
+
+
+def test_missing_codes_among_numbers_with_and_without_units(tmp_path):
+    (tmp_path / "a.csv").write_text("a,b,c\n1.5,$2,5%\n-9.0,-9,4\nNA,3,-9\nrefused,(1),3\n")
+    table = rb.read_table(tmp_path / "a.csv", missing=[-9, "Refused"])
+    np.testing.assert_equal(
+        table[["a", "b"]].to_numpy().T, [[1.5, *[np.nan] * 3], [2, np.nan, 3, -1]]
+    )
+    assert list(table.c.dropna()) == ["5%", "4", "3"]
