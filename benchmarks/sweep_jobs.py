@@ -289,18 +289,11 @@ def passes(plain, count):
     return lambda: [special.expit(x @ beta).sum() for _ in range(count)]
 
 
-@job("posterior, NUTS", 20_000, "NumPy, 8 passes a draw", method="nuts", count=8 * 8000)
+@job("posterior, NUTS", 20_000, "NumPy, 8 passes a draw", count=8 * 8000)
 @job("posterior, Laplace", 200_000, "NumPy, 2 passes a draw", method="laplace", count=2 * 4000)
 @job("posterior, Optax", 200_000, "NumPy, 2 passes a draw", method="variational", count=2 * 4000)
-@job(
-    "posterior, 200 levels",
-    40_000,
-    "NumPy, 2 passes a draw",
-    method="laplace",
-    count=2 * 4000,
-    terms="a + town",
-)
-def _(n, method, count, terms=TERMS):
+@job("posterior, 50 levels", 10_000, "NumPy, 8 passes a draw", count=8 * 8000, terms="a + town")
+def _(n, count, method="nuts", terms=TERMS):
     data, model = survey(n)[0], rb.Model(f"y ~ {terms}", FORCED)
     return (
         lambda: model.sample(data, method=method, seed=1).summary(),
@@ -378,21 +371,21 @@ def _(n, **options):
     )
 
 
-@job("unmask, gamma", 10**7, "SciPy's fit")
+@job("unmask, gamma", 10**7, "NumPy quantiles")
 def _(n):
     true, data = masked_table(n)
     return (
         lambda: rb.masking.fit_parametric(data["pay"], NOISE, "gamma").summary(),
-        lambda: stats.gamma.fit(true["pay"], floc=0),
+        lambda: np.quantile(true["pay"], np.linspace(0, 1, 101)),
     )
 
 
-@job("unmask, posterior", 10**6, "SciPy's fit")
+@job("unmask, posterior", 10**6, "NumPy quantiles")
 def _(n):
     true, data = masked_table(n)
     return (
         lambda: rb.masking.sample_parametric(data["pay"], NOISE, "gamma", seed=1).summary(),
-        lambda: stats.gamma.fit(true["pay"], floc=0),
+        lambda: np.quantile(true["pay"], np.linspace(0, 1, 101)),
     )
 
 

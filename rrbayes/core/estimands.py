@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from rrbayes.core.factors import Amount, Predictors
-from rrbayes.core.information import differentiate
+from rrbayes.core.information import total_gradients
 from rrbayes.core.likelihood import (
     Leaf,
     Problem,
@@ -35,7 +35,8 @@ class Linearised(NamedTuple):
     size: Leaf  # respondents in the group
 
     def variance(self, covariance: Leaf) -> Leaf:
-        return (self.gradient @ covariance * self.gradient).sum(-1) + self.covariate_variance
+        spread = self.gradient.__array_namespace__().tensordot(self.gradient, covariance, axes=1)
+        return (spread * self.gradient).sum(-1) + self.covariate_variance
 
 
 def shares(events: Array, given: Array) -> Estimand:
@@ -107,15 +108,11 @@ def linearise(
             return estimand.features(predictors, chunk)
 
         values = features(predictors)
-        gradient = [
-            jnp.einsum("gn,vcfn,vpn->gfcp", weights, differentiate(features, predictors, part), x)
-            for part, x in enumerate(rows.matrices)
-        ]
         return (
             weights.sum(1),
             weights @ values.T,
             jnp.einsum("gn,fn,en->gfe", weights, values, values),
-            jnp.concatenate([block.reshape(groups, len(values), -1) for block in gradient], -1),
+            total_gradients(features, predictors, chunk, weights),
         )
 
     def finish(size: Array, total: Array, squares: Array, gradient: Array) -> Linearised:

@@ -113,6 +113,20 @@ def row_gradients(
     return jnp.concatenate([block.reshape(-1, *block.shape[2:]) for block in blocks])
 
 
+def total_gradients(
+    function: Callable[[Predictors], Array],
+    predictors: Predictors,
+    problem: Problem,
+    weights: Array,
+) -> Array:
+    """Sums of `row_gradients` under `weights` [groups, rows]: [groups, quantities, parameters]."""
+    blocks = [
+        jnp.einsum("gn,vcfn,vpn->gfcp", weights, differentiate(function, predictors, part), matrix)
+        for part, matrix in enumerate(problem.rows.matrices)
+    ]
+    return jnp.concatenate([block.reshape(*block.shape[:2], -1) for block in blocks], -1)
+
+
 def row_scores(predictors: Predictors, problem: Problem) -> Array:
     """The score of one respondent in each row, [parameters, rows]."""
 

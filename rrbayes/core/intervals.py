@@ -30,7 +30,7 @@ class Measured(NamedTuple):
 
     @classmethod
     def of(cls, fitted: Linearised, inside: Linearised, covariance: Any, flat: Any) -> "Measured":
-        """`flat` has the flat directions in its columns, and zeros elsewhere."""
+        """`flat` has the flat directions in its columns; any other column is zero."""
         drift = ((fitted.gradient @ flat) ** 2).sum(-1) ** 0.5
         return cls(fitted.value, inside.variance(covariance), inside.value, drift, flat.any())
 

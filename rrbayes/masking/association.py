@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations, combinations_with_replacement
 from typing import Any
 
@@ -95,7 +96,7 @@ def synthesize(
     margins = [
         unmask(data[name], table.laws[name]).quantile
         if name in table.laws
-        else lambda q, values=values: np.quantile(values, q, method="inverted_cdf")
+        else partial(_order_statistics, np.sort(values))
         for name, values in zip(table.names, table.values.T, strict=True)
     ]
     target = table.matrix(noise_moments(table.laws), standardise=True)
@@ -104,6 +105,10 @@ def synthesize(
     root /= np.linalg.norm(root, axis=1, keepdims=True)
     levels = special.ndtr(root @ generator(seed).standard_normal((len(root), n)))
     return pd.DataFrame({k: f(q) for k, f, q in zip(table.names, margins, levels, strict=True)})
+
+
+def _order_statistics(ordered: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    return ordered[np.maximum(np.ceil(levels * len(ordered)).astype(int) - 1, 0)]
 
 
 def _copula_correlations(margins: list[Any], target: np.ndarray) -> np.ndarray:

@@ -107,6 +107,15 @@ def respondent_counts(series: pd.Series) -> np.ndarray:
     return counts
 
 
+def in_use(values: pd.Categorical) -> pd.Categorical:
+    """Without the levels that no row has. pandas' own method sorts every row."""
+    used = np.bincount(values.codes + np.intp(1), minlength=len(values.categories) + 1)[1:] > 0
+    if used.all():
+        return values
+    codes = np.append(used.cumsum() - 1, -1)[values.codes]
+    return pd.Categorical.from_codes(codes, values.categories[used], values.ordered)
+
+
 def is_blank(values: Column) -> np.ndarray:
     return values.codes < 0 if isinstance(values, pd.Categorical) else np.isnan(values)
 

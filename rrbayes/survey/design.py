@@ -210,7 +210,7 @@ class Design(ABC):
         answers = pd.DataFrame(
             {k: pd.Index(c.values)[codes[k]] for k, c in enumerate(self.codings)}, index=truth.index
         )
-        answers = answers.mask(np.tile(blank[:, None], len(codes)))
+        answers = answers.mask(np.tile(blank[:, None], len(codes))) if blank.any() else answers
         result = answers if len(codes) > 1 else pd.Series(answers[0], name=truth.name)
         return result if isinstance(states, pd.Series) else result.to_numpy(copy=True)
 

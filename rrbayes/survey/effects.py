@@ -1,17 +1,23 @@
 """Effects of covariates on the probability of the trait, averaged over respondents."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
+import jax
 import numpy as np
 import pandas as pd
 from scipy import special
 
+from rrbayes.core.information import total_gradients
 from rrbayes.core.intervals import VANISHED
+from rrbayes.core.likelihood import Problem, predictors_inside
 from rrbayes.errors import InputError, check_option, listing
+from rrbayes.survey.columns import in_use
 from rrbayes.survey.formulas import Terms, is_smooth
+from rrbayes.survey.matrices import padded
 from rrbayes.survey.natural import DeltaMethod
-from rrbayes.survey.prediction import row_shares
+from rrbayes.survey.prediction import shares_by_row
 from rrbayes.survey.prepare import Prepared
 from rrbayes.tables import estimate_table
 
@@ -47,13 +53,15 @@ def marginal_comparisons(
     for name in _checked(prepared, trait_covariates(prepared) if names is None else names):
         values = prepared.respondents.variables[name]
         if isinstance(values, pd.Categorical):
-            levels = list(values.remove_unused_categories().categories)
+            levels = list(in_use(values).categories)
         else:
-            levels = [int(v) if v.is_integer() else v for v in np.unique(values).tolist()]
+            levels = pd.unique(values)
         if isinstance(values, pd.Categorical) or prepared.spec.covariates[name] or len(levels) == 2:
-            first = levels[0]
+            if not isinstance(values, pd.Categorical):
+                levels = [int(v) if v.is_integer() else v for v in sorted(map(float, levels))]
+            first = {name: levels[0]}
             found += [
-                Comparison(f"{name}: {v} vs {first}", {name: v}, {name: first}) for v in levels[1:]
+                Comparison(f"{name}: {v} vs {levels[0]}", {name: v}, first) for v in levels[1:]
             ]
         elif not all(is_smooth(terms, name) for terms in _sides(prepared)):
             raise InputError(
@@ -63,7 +71,8 @@ def marginal_comparisons(
         elif kind == "difference":
             # The steps stay inside the data, where a spline or a logarithm is sure to be defined.
             low, high = (
-                np.clip(values + h * values.std(), levels[0], levels[-1]) for h in (-1e-6, 1e-6)
+                np.clip(values + h * values.std(), values.min(), values.max())
+                for h in (-1e-6, 1e-6)
             )
             found.append(Comparison(name, {name: high}, {name: low}, high - low))
         else:
@@ -104,7 +113,13 @@ def effect_table(
 ) -> pd.DataFrame:
     """Delta-method intervals, on the log scale for ratios."""
     z, events = delta.critical_value(level), delta.prepared.spec.prevalences()
-    value, variance = np.concatenate([_effect(delta, each, kind) for each in comparisons], axis=1)
+    found, shared, reference = [], None, None
+    for each in comparisons:
+        # The levels of one variable have one reference.
+        if reference is None or each.reference is not shared:
+            shared, reference = each.reference, _side(delta, each.reference, each.step, kind)
+        found.append(_effect(delta, _side(delta, each.treated, each.step, kind), reference))
+    value, variance = np.concatenate(found, axis=1)
     index, se = effect_index(comparisons, events.names), np.sqrt(variance)
     if kind == "difference":
         most = np.repeat([1 if c.step is None else np.inf for c in comparisons], len(events.names))
@@ -118,33 +133,57 @@ def effect_table(
     )
 
 
-def _effect(delta: DeltaMethod, comparison: Comparison, kind: Kind) -> np.ndarray:
-    """The effect on its working scale, and its variance."""
+class _Side(NamedTuple):
+    """Mean shares on an effect's working scale, and the parts of their error."""
+
+    value: np.ndarray
+    gradient: np.ndarray
+    influence: np.ndarray
+    vanished: np.ndarray
+
+
+@partial(jax.jit, static_argnames="least")
+def _shares_and_gradient(
+    theta: jax.Array, problem: Problem, marks: tuple[jax.Array, jax.Array], least: float
+) -> tuple[jax.Array, jax.Array]:
+    """Each row's shares, and the gradient of their weighted total."""
+    shares = partial(shares_by_row, problem=problem, members=marks[0], given=marks[1])
+    predictors = predictors_inside(theta, problem, least)
+    gradient = total_gradients(shares, predictors, problem, problem.rows.weight[None])
+    return shares(predictors), gradient[0]
+
+
+def _side(
+    delta: DeltaMethod, changes: Mapping[str, Any], step: np.ndarray | None, kind: Kind
+) -> _Side:
     prepared, events = delta.prepared, delta.prepared.spec.prevalences()
     weights = prepared.respondents.weights / prepared.respondents.weights.sum()
-    step = np.ones_like(weights) if comparison.step is None else comparison.step
+    scaled = weights if step is None else weights / step
+    problem = counterfactual(prepared, changes)
+    problem = problem.with_rows(weight=padded(scaled, len(problem.rows.weight)))
     marks = events.members[..., None], events.given[..., None]
+    (fitted, _), (inside, gradient) = delta.at_both_points(
+        partial(_shares_and_gradient, problem=problem, marks=marks)
+    )
+    fitted, inside = fitted[:, : len(weights)], inside[:, : len(weights)]
+    share, at = fitted @ scaled, (inside @ scaled)[:, None]
+    vanished = (np.abs(share - share.round()) < VANISHED) & (step is None and delta.flat.any())
     working = {"difference": np.copy, "ratio": np.log, "odds_ratio": special.logit}[kind]
-    sides, vanished = [], False
-    for changes in (comparison.treated, comparison.reference):
-        fitted, inside = row_shares(delta, counterfactual(prepared, changes), *marks)
-        share, at = weights / step @ fitted.value, weights / step @ inside.value
-        if comparison.step is None and delta.flat.any():
-            edge = np.abs(share - share.round()) < VANISHED
-            share, vanished = np.where(edge, share.round(), share), vanished | edge
-        unit = {"difference": 1 + 0 * at, "ratio": at, "odds_ratio": at * (1 - at)}[kind][:, None]
-        gradient = np.tensordot(weights / step, inside.gradient, 1)
-        influence = (inside.value.T / step - at[:, None]) * weights
-        with np.errstate(divide="ignore"):
-            sides.append((working(share), gradient / unit, influence / unit))
-    with np.errstate(invalid="ignore"):
-        value, *errors = (a - b for a, b in zip(*sides, strict=True))
-    variance = delta.variance(*errors)
-    if np.any(vanished):
+    unit = {"difference": 1, "ratio": at, "odds_ratio": at * (1 - at)}[kind]
+    with np.errstate(divide="ignore"):
+        value = working(np.where(vanished, share.round(), share))
+    return _Side(value, gradient / unit, (inside * scaled - at * weights) / unit, vanished)
+
+
+def _effect(delta: DeltaMethod, a: _Side, b: _Side) -> np.ndarray:
+    """The effect on its working scale, and its variance."""
+    variance = delta.variance(a.gradient - b.gradient, a.influence - b.influence)
+    if (vanished := a.vanished | b.vanished).any():
         # Two shares at 0 move together to first order, yet either may be the one that is not 0.
-        apart = sum(delta.variance(*side[1:]) for side in sides)
+        apart = sum(delta.variance(side.gradient, side.influence) for side in (a, b))
         variance = np.where(vanished, np.maximum(variance, apart), variance)
-    return np.array([value, variance])
+    with np.errstate(invalid="ignore"):
+        return np.array([a.value - b.value, variance])
 
 
 def _checked(prepared: Prepared, names: Sequence[str]) -> Sequence[str]:

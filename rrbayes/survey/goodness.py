@@ -44,7 +44,7 @@ def tests(fit: "Fit", groups: int) -> pd.DataFrame:
         rows["deviance"] = _row(_deviance(observed, pooled), df, pooled)
         if expected.shape[1] == 2:
             observed, pooled = _pool(fit, expected, _tenths(expected[:, 1], people.counts, groups))
-            df = len(pooled) - 2 if len(pooled) < len(np.unique(pattern)) else df
+            df = len(pooled) - 2 if len(pooled) <= pattern.max() else df
             rows["hosmer_lemeshow"] = _row(_pearson(observed, pooled), df, pooled)
     if not (rows := {name: row for name, row in rows.items() if row["df"] > 0}):
         raise InputError(
@@ -97,7 +97,8 @@ def _pool(fit: "Fit", expected: np.ndarray, group: np.ndarray) -> tuple[np.ndarr
 def _cells(fit: "Fit", group: np.ndarray) -> int:
     """The free answer rates of groups that each lie within one setting."""
     people = fit.prepared.respondents
-    setting = people.setting[np.unique(group, return_index=True)[1]]
+    setting = np.zeros(group.max() + 1, int)
+    setting[group] = people.setting
     return int((people.chances.any((0, 1)).sum(1) - 1)[setting].sum())
 
 

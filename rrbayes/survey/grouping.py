@@ -8,7 +8,7 @@ import pandas as pd
 
 from rrbayes.core.likelihood import Problem
 from rrbayes.errors import FitError, InputError, listing
-from rrbayes.survey.columns import Column
+from rrbayes.survey.columns import Column, in_use
 from rrbayes.survey.matrices import Encoding, padded
 from rrbayes.survey.specification import Specification
 
@@ -51,4 +51,4 @@ def loadings(
 
 
 def groups_of(values: Column) -> pd.Categorical:
-    return pd.Categorical(values).remove_unused_categories()
+    return in_use(pd.Categorical(values))

@@ -5,15 +5,18 @@ import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import itemgetter
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 from formulaic import ModelSpec
 from formulaic.errors import DataMismatchWarning, FormulaicError
 
+from rrbayes.core.likelihood import Problem
 from rrbayes.errors import FitError, InputError, listing
-from rrbayes.survey.columns import Column
+from rrbayes.survey.columns import Column, in_use
 from rrbayes.survey.formulas import Terms, term_variables
 
 MAX_TERMS = 500
@@ -37,6 +40,17 @@ def padded(values: np.ndarray, capacity: int, fill: float = 0) -> np.ndarray:
     if fill:
         result[len(values) :] = fill
     return result
+
+
+def in_pieces(problem: Problem, rows: int) -> Iterator[Problem]:
+    """The problem's used rows, at most `rows` at a time, in pieces of one shape."""
+    capacity, used = len(problem.rows.weight), int(problem.used)
+    rows = min(rows, capacity)
+    for start in range(0, used, rows):
+        own = slice(start, start + rows) if start + rows <= capacity else None
+        own = own or np.minimum(np.arange(start, start + rows), used - 1)
+        piece = jax.tree.map(itemgetter((..., own)), problem.rows)
+        yield replace(problem, rows=piece, used=np.int32(min(rows, used - start)))
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype | type = float) -> np.ndarray:
@@ -68,7 +82,7 @@ class Encoding:
         levels = {}
         for name, values in read.items():
             if isinstance(values, pd.Categorical):
-                read[name] = values = values.remove_unused_categories()
+                read[name] = values = in_use(values)
                 levels[name] = values.categories
             elif name in terms.declared_categories:
                 levels[name] = pd.Index(pd.unique(values))
@@ -85,7 +99,10 @@ class Encoding:
                 if text:
                     raise InputError(f"Column {name!r} was numeric in the fit. Give it as numbers.")
                 continue
-            codes = self.levels[name].get_indexer(np.asarray(values))
+            if isinstance(values, pd.Categorical):
+                codes = self.levels[name].get_indexer(values.categories)[values.codes]
+            else:
+                codes = self.levels[name].get_indexer(values)
             if (codes < 0).any():
                 raise InputError(
                     f"Column {name!r} holds {listing(pd.unique(np.asarray(values)[codes < 0]))}, "

@@ -165,6 +165,9 @@ class Moments(Summarised):
         return sample.variance(found.influence * share, self._device(found, share))
 
     def _device(self, found: Influenced, share: np.ndarray) -> np.ndarray:
+        assert self._respondents.sample is not None
+        if not np.any(self._respondents.sample.design.row_fraction):
+            return np.zeros(1)
         # A state is 0 or 1, so r(r - 1) is unbiased for the device's variance of its weight r.
         return (found.loading * share) ** 2 * self._states * (self._states - 1)
 
@@ -178,11 +181,18 @@ class Moments(Summarised):
         z, shares = critical_value(level, self._respondents.df), self._shares(level)
         states = np.where(shares.estimate[:, None] > 1e-12, states, np.nan)
         if isinstance(values, pd.Categorical):
-            marks = (values.codes == np.arange(len(values.categories))[:, None]).astype(float)
-            found = moment_categories(marks, states, weight, z, shares, self._variance)
+            # Each row has an influence on each share, so categories are taken a few at a time.
+            count, size = len(values.categories), max(2**16 // states.size, 1)
+            blocks = np.array_split(np.arange(count)[:, None], -(-count // size))
+            found = [
+                moment_categories(
+                    1.0 * (values.codes == own), states, weight, z, shares, self._variance
+                )
+                for own in blocks
+            ]
             names = share_names(self.design.states, list(values.categories))
-            return estimate_table(names, *(part.ravel() for part in found))
-        answered = (answer == np.unique(answer)[:, None]).astype(float)
+            return estimate_table(names, *np.concatenate(found, axis=2).reshape(4, -1))
+        answered = (answer == np.flatnonzero(np.bincount(answer))[:, None]).astype(float)
         found = moment_amounts(values, states, weight, answered, z, shares, self._variance)
         return estimate_table(moment_names(self.design.states), *(part.T.ravel() for part in found))
 
@@ -206,7 +216,7 @@ class Moments(Summarised):
         values, setting, answer = people.variables[self.variable], people.setting, people.answer
         weight = people.weights
         if isinstance(values, pd.Categorical):
-            values = values.remove_unused_categories()
+            values = columns.in_use(values)
             if len(values.categories) > MAX_STATES:
                 raise InputError(
                     f"Column {self.variable!r} has {len(values.categories):,} categories, and the "

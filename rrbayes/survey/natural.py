@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -31,6 +31,7 @@ from rrbayes.survey.sandwich import Sandwich
 from rrbayes.survey.specification import Events
 from rrbayes.tables import critical_value, estimate_table
 
+T = TypeVar("T")
 Maker = Callable[..., estimands.Estimand]
 
 
@@ -109,7 +110,7 @@ class DeltaMethod:
 
     @cached_property
     def flat(self) -> np.ndarray:
-        return np.asarray(self.optimum.directions * self.optimum.flat)
+        return np.asarray(self.optimum.directions)[:, np.asarray(self.optimum.flat)]
 
     @cached_property
     @float64
@@ -123,6 +124,13 @@ class DeltaMethod:
     @property
     def least(self) -> float:
         return JUST_INSIDE if self.flat.any() else 0.0
+
+    @float64
+    def at_both_points(self, kernel: Callable[..., T]) -> tuple[T, T]:
+        """`kernel(theta, least=)` at the fit, and where variances are measured, as NumPy."""
+        points = [(self.optimum.theta, 0.0), *[(self.point[0], self.least)] * bool(self.least)]
+        found = jax.tree.map(np.asarray, [kernel(theta, least=least) for theta, least in points])
+        return found[0], found[-1]
 
     @cached_property
     def sandwich(self) -> Sandwich | None:
@@ -164,16 +172,12 @@ class DeltaMethod:
     @float64
     def linearised(
         self, make: Maker, marks: tuple[np.ndarray, ...], people: Population
-    ) -> list[Linearised]:
+    ) -> tuple[Linearised, Linearised]:
         """An estimand at the fit, and where variances are measured."""
         problem = people.problem
         problem = self.prepared.on_device if problem is self.prepared.problem else problem
-        points = [(self.optimum.theta, 0.0), *[(self.point[0], self.least)] * bool(self.least)]
-        found = [
-            _run(theta, problem, marks, estimands.linearise, make, people.count, least)
-            for theta, least in points
-        ]
-        return jax.tree.map(np.array, [found[0], found[-1]])
+        fixed = {"marks": marks, "engine": estimands.linearise, "make": make}
+        return self.at_both_points(partial(_run, problem=problem, groups=people.count, **fixed))
 
     @float64
     def influence(

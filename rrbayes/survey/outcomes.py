@@ -44,7 +44,7 @@ def outcome_codes(
         return None, []
     values, levels = respondents.variables[spec.outcome], []
     if isinstance(values, pd.Categorical):
-        values = values.remove_unused_categories()
+        values = columns.in_use(values)
         values, levels = values.codes.astype(float), list(values.categories)
     elif not isinstance(spec.family, Family):
         levels = [0, 1]

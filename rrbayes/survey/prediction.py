@@ -19,11 +19,13 @@ from rrbayes.core.likelihood import (
 )
 from rrbayes.core.verdict import NEGLIGIBLE
 from rrbayes.errors import InputError, check_option
-from rrbayes.precision import float64
 from rrbayes.survey import columns
+from rrbayes.survey.matrices import in_pieces
 from rrbayes.survey.natural import DeltaMethod, as_table, device_variance
 from rrbayes.survey.populations import Population
 from rrbayes.survey.prepare import Prepared
+
+_GRADIENT_CELLS = 2**20
 
 
 class Request(NamedTuple):
@@ -90,46 +92,42 @@ def _row_shares(
     )
 
 
-@float64
-def row_shares(
-    delta: DeltaMethod, problem: Problem, members: np.ndarray, given: np.ndarray
-) -> list[Linearised]:
-    """Each row's shares at the fit, and where variances are measured."""
-    found = [_row_shares(delta.optimum.theta, problem, members, given, 0.0)]
-    if delta.least:
-        found.append(_row_shares(delta.point[0], problem, members, given, delta.least))
-    return jax.tree.map(lambda part: np.asarray(part)[: int(problem.used)], [found[0], found[-1]])
-
-
 def predict(delta: DeltaMethod, data: Any, scale: str, level: float) -> pd.DataFrame:
     prepared, z = delta.prepared, delta.critical_value(level)
-    asked, spec = request(prepared, data, scale), prepared.spec
-    problem, members, given = asked.problem, asked.members, asked.given
-    used = int(problem.used)
-    if scale == "link":
-        estimates = _linear(delta, problem, z)
-    else:
-        device = (0.0, 0.0)
-        if scale == "trait":
-            device = device_variance(prepared, spec.prevalences(), Population(problem, None, False))
-        fitted, inside = row_shares(delta, problem, members, given)
-        traits = [
-            problem.rows.matrices[factor.parts[0]][..., :used].mean(0).T for factor in spec.traits
-        ]
-        size = delta.effective_size(traits)[:, None]
-        estimates = fitted_shares(
-            Measured.of(fitted, inside, delta.covariance, delta.flat),
-            size,
-            z,
-            device,
-            cautious=scale == "trait" and prepared.is_saturated and delta.flexible,
-            extrapolated=not prepared.is_saturated,
-        )
-        if scale == "answer":
-            reachable = members[..., np.asarray(problem.rows.setting[:used])]
-            limits = (np.clip(end, reachable.min(1).T, reachable.max(1).T) for end in estimates[2:])
-            estimates = Estimates(*estimates[:2], *limits)
-    return asked.table(estimates)
+    asked = request(prepared, data, scale)
+    device = None
+    if scale == "trait":
+        device = device_variance(prepared, prepared.spec.prevalences(), delta.everyone)
+    # Each row has a gradient for each quantity, which is too much to hold for all rows at once.
+    rows = max(_GRADIENT_CELLS // (len(delta.optimum.theta) * len(asked.names)), 1)
+    found = [
+        _linear(delta, piece, z) if scale == "link" else _shares(delta, asked, piece, device, z)
+        for piece in in_pieces(asked.problem, min(rows, 2**15))
+    ]
+    return asked.table(np.concatenate(found, axis=1))
+
+
+def _shares(
+    delta: DeltaMethod, asked: Request, problem: Problem, device: Any, z: float
+) -> Estimates:
+    """Shares of the trait, given the `device`'s variance, or without it those of the answers."""
+    prepared, used = delta.prepared, int(problem.used)
+    kernel = partial(_row_shares, problem=problem, members=asked.members, given=asked.given)
+    fitted, inside = jax.tree.map(lambda part: part[:used], delta.at_both_points(kernel))
+    matrices = (problem.rows.matrices[factor.parts[0]] for factor in prepared.spec.traits)
+    estimates = fitted_shares(
+        Measured.of(fitted, inside, delta.covariance, delta.flat),
+        delta.effective_size([x[..., :used].mean(0).T for x in matrices])[:, None],
+        z,
+        (0.0, 0.0) if device is None else device,
+        cautious=device is not None and prepared.is_saturated and delta.flexible,
+        extrapolated=not prepared.is_saturated,
+    )
+    if device is not None:
+        return estimates
+    reachable = asked.members[..., np.asarray(problem.rows.setting[:used])]
+    limits = (np.clip(end, reachable.min(1).T, reachable.max(1).T) for end in estimates[2:])
+    return Estimates(*estimates[:2], *limits)
 
 
 def _linear(delta: DeltaMethod, problem: Problem, z: float) -> Estimates:

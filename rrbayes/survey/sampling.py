@@ -317,8 +317,8 @@ def _labels(frame: pd.DataFrame, name: str | None) -> tuple[np.ndarray, np.ndarr
     found = columns.categories(series := columns.column(frame, name))
     if (bad := found.codes < 0).any():
         columns.refuse_cell(series, bad, "but every row needs its stratum and cluster.")
-    used = np.bincount(found.codes, minlength=len(found.categories)) > 0
-    return (used.cumsum() - 1)[found.codes], np.asarray(found.categories)[used]
+    found = columns.in_use(found)
+    return found.codes.astype(np.int64), np.asarray(found.categories)
 
 
 def _per_stratum(frame: pd.DataFrame, given: float | str, stratum: np.ndarray) -> np.ndarray:

@@ -18,6 +18,7 @@ from rrbayes.core.likelihood import Problem, linear_predictors, row_logliks
 from rrbayes.core.replicates import take_rows
 from rrbayes.core.reweighting import WINDOWS, bootstrap_weights, pool_size
 from rrbayes.precision import float64
+from rrbayes.survey.matrices import in_pieces
 from rrbayes.survey.natural import outcome_layout
 from rrbayes.survey.populations import Population, population
 from rrbayes.survey.prediction import request, shares_by_row
@@ -93,11 +94,8 @@ def _by_rows(
     kernel: Callable[..., Array], problem: Problem, theta: np.ndarray, *arguments: Any
 ) -> Iterator[np.ndarray]:
     """`kernel(*arguments, problem, theta)` at all draws, [draws, ..., rows], in chunks of rows."""
-    used = int(problem.used)
-    for start in range(0, used, _ROWS):
-        rows = np.minimum(np.arange(start, start + _ROWS), used - 1)
-        chunk = take_rows(problem, rows, np.ones(_ROWS))  # pyright: ignore
-        yield map_draws(Partial(kernel, *arguments, chunk), theta, _ROWS)[..., : used - start]
+    for piece in in_pieces(problem, _ROWS):
+        yield map_draws(Partial(kernel, *arguments, piece), theta, _ROWS)[..., : piece.used]
 
 
 def _logliks(problem: Problem, theta: Array) -> Array:
