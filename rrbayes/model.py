@@ -10,11 +10,11 @@ import pandas as pd
 
 from rrbayes.core.families import Family
 from rrbayes.errors import InputError, check_integer, check_option, warn
-from rrbayes.survey import estimation, multilevel, report
-from rrbayes.survey.answers import AnswerMap
-from rrbayes.survey.composites import Noncompliance
-from rrbayes.survey.design import Design
-from rrbayes.survey.fit import Fit
+from rrbayes.survey.devices.answers import AnswerMap
+from rrbayes.survey.devices.composites import Noncompliance
+from rrbayes.survey.devices.design import Design
+from rrbayes.survey.fitted import estimation, multilevel, report
+from rrbayes.survey.fitted.fit import Fit
 from rrbayes.survey.prepare import prepare
 from rrbayes.survey.sampling import Survey
 from rrbayes.survey.specification import Specification

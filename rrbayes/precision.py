@@ -5,7 +5,7 @@ from functools import wraps
 from typing import ParamSpec, TypeVar
 
 import jax
-import jaxlib
+import jaxlib.version
 
 from rrbayes.errors import RRBayesError
 
@@ -19,7 +19,7 @@ def float64(function: Callable[P, R]) -> Callable[P, R]:
     @wraps(function)
     def scoped(*args: P.args, **kwargs: P.kwargs) -> R:
         # pip installs it with only a warning, if it is asked for after rrbayes.
-        if jaxlib.__version__ == "0.10.2" and jax.default_backend() == "cpu":
+        if jaxlib.version.__version__ == "0.10.2" and jax.default_backend() == "cpu":
             raise RRBayesError(
                 "jaxlib 0.10.2 gets some large sums wrong on a CPU. Install another version: "
                 "pip install 'jax!=0.10.2' 'jaxlib!=0.10.2'."

@@ -8,8 +8,8 @@ from typing import Any
 
 from rrbayes.errors import InputError
 from rrbayes.noise.affine import MeanAndSd, mean_and_sd
-from rrbayes.survey.design import checked
-from rrbayes.survey.scramble import Scramble
+from rrbayes.survey.devices.design import checked
+from rrbayes.survey.devices.scramble import Scramble
 
 __all__ = [
     "MeanAndSd",

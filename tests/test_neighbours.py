@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import jax
 import numpy as np
 import pandas as pd
+import pytest
 from stories import regression_survey
 
 import rrbayes as rb
@@ -39,3 +40,44 @@ print(rb.Model("y ~ 1", rb.designs.direct()).fit({"y": [0, 1, 1]}))
 assert not {"arviz", "matplotlib", "numpyro", "optax"} & set(sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0
+
+
+def test_masking_and_sampling_from_threads_equal_those_in_turn():
+    noise = rb.noise.uniform(0.5, 1.5)
+
+    def job(seed):
+        masked = rb.mask(np.random.default_rng(seed).lognormal(size=500), noise, seed=seed)
+        posterior = rb.Model("y ~ 1", FORCED).sample(regression_survey(seed, 200), seed=seed)
+        return pd.concat([rb.unmask(masked, noise).mean(), posterior.prevalence()])
+
+    with ThreadPoolExecutor(3) as pool:
+        for seed, found in enumerate(pool.map(job, range(3))):
+            pd.testing.assert_frame_equal(found, job(seed))
+
+
+def test_arrays_are_neither_changed_nor_kept():
+    data = {name: np.array(own) for name, own in regression_survey(0, 1500)[["x", "y"]].items()}
+    before = {name: own.copy() for name, own in data.items()}
+    fit = rb.Model("y ~ x", FORCED).fit(data)
+    on_device = jax.numpy.exp(data["x"])
+    rb.unmask(on_device, rb.noise.uniform(0.9, 1.1))
+    np.testing.assert_equal(data, before)
+    np.testing.assert_allclose(on_device, np.exp(before["x"]), rtol=1e-6)
+    expected = fit.predict()
+    data["x"][:] = 0
+    pd.testing.assert_frame_equal(fit.predict(), expected)
+
+
+def test_the_users_jax_settings_change_no_result():
+    data, model = regression_survey(0, 1500), rb.Model("y ~ x + g", FORCED)
+    expected = model.fit(data).prevalence(by="g")
+    with jax.enable_x64(True), jax.default_prng_impl("rbg"):
+        pd.testing.assert_frame_equal(model.fit(data).prevalence(by="g"), expected)
+        assert jax.numpy.ones(1).dtype == np.float64
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="only its CPU compiler is faulty")
+def test_a_jaxlib_that_sums_wrongly_is_refused(monkeypatch):
+    monkeypatch.setattr("jaxlib.version.__version__", "0.10.2")
+    with pytest.raises(rb.RRBayesError, match="pip install"):
+        rb.Model("y ~ 1", FORCED).fit({"y": [0, 1, 1]})

@@ -35,9 +35,9 @@ class Settings:
 
     def __post_init__(self) -> None:
         check_option("method", self.method, get_args(Method))
-        for name, least in (("draws", 100), ("chains", 2), ("seed", 0)):
+        for name, limits in {"draws": (100, 10**6), "chains": (2, 64), "seed": (0, None)}.items():
             if getattr(self, name) is not None:
-                check_integer(name, getattr(self, name), least)
+                check_integer(name, getattr(self, name), *limits)
         if self.chains is not None and self.method != "nuts":
             raise InputError(f"method={self.method!r} runs no chains. Leave chains= out.")
         if not isinstance(self.strict, bool):

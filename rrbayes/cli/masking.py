@@ -236,7 +236,7 @@ def _laws_by_column(entries: list[str]) -> dict[str, Any]:
 
 
 def _column(data: "pd.DataFrame", name: str) -> "pd.Series":
-    from rrbayes.survey.columns import column
+    from rrbayes.tabular.columns import column
 
     return column(data, name)
 
@@ -245,7 +245,7 @@ def _values(data: "pd.DataFrame", name: str, as_categories: bool) -> "pd.Series"
     """Categories only on request, as the labels of a damaged column of amounts would leak it."""
     import pandas as pd
 
-    from rrbayes.survey import columns
+    from rrbayes.tabular import columns
 
     series = _column(data, name)
     values = columns.categories(series) if as_categories else columns.numbers(series)

@@ -151,6 +151,29 @@ def fitted_shares(
     return _blank(Estimates(q, se, lower, upper), measured.drift > 1e-3)
 
 
+def effective_size(n: Any, means: list[Any]) -> Any:
+    """Respondents' worth of information at each trait's mean columns [..., terms], as [..., 1]."""
+    xp = means[0].__array_namespace__()
+    leverage = xp.stack([(mean**2).sum(-1) for mean in means]).max(0)
+    return (n / xp.maximum(leverage, 1e-6))[..., None]
+
+
+def group_shares(
+    measured: Measured,
+    effective: Any,
+    own: Any,
+    z: float,
+    device: Any,
+    flexible: bool,
+    saturated: bool,
+) -> Estimates:
+    """`fitted_shares` of groups that hold `own` respondents' worth of answers themselves."""
+    # A group whose indicator is in the model is estimated from its own answers.
+    by_itself = effective < own * (1 + 1e-6)
+    cautious, extrapolated = by_itself & flexible, ~by_itself & (not saturated)
+    return fitted_shares(measured, effective, z, device, cautious, extrapolated)
+
+
 def fitted_outcome(
     measured: Measured, outcome: Amount | Category, n: Any, z: float, extent: Any, seen: Any
 ) -> Estimates:

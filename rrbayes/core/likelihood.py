@@ -180,11 +180,22 @@ def draw(key: Array, theta: Array, problem: Problem) -> tuple[Problem, Array]:
     return drawn, state
 
 
+def _chunk_rows(problem: Problem) -> int:
+    """A power of two, smaller where each row's second derivatives take much memory."""
+    shapes = [matrix.shape[-3:-1] for matrix in problem.rows.matrices]
+    pairs = zip(problem.structure.columns, shapes, strict=True)
+    predictors = sum(columns * variants for columns, (variants, _) in pairs)
+    per_row = predictors**2 * max(len(problem.log_device), *(terms for _, terms in shapes))
+    rows, cells = (2**10, 2**22) if jax.default_backend() == "cpu" else (2**18, 2**28)
+    return min(rows, 2 ** max(int(math.log2(cells / per_row)), 3))
+
+
 def sum_over_chunks(function: Callable[[Problem], T], problem: Problem) -> T:
     """Add up `function` over cache-sized chunks of rows, skipping those that are all padding."""
     capacity = problem.rows.weight.shape[-1]
-    size = math.gcd(capacity, 1024 if jax.default_backend() == "cpu" else 2**18)
-    if size == capacity or size < 512:
+    most = _chunk_rows(problem)
+    size = math.gcd(capacity, most)
+    if size == capacity or size < min(most, 512):
         return function(problem)
 
     @jax.jit  # so that the shape query and the loop share one trace

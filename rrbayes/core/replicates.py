@@ -11,11 +11,11 @@ from jax.scipy.special import gammaln
 
 from rrbayes.core.factors import Amount
 from rrbayes.core.fitting import Setup
-from rrbayes.core.likelihood import Problem
+from rrbayes.core.likelihood import Leaf, Problem
 from rrbayes.core.small import FEW, fold
 
 
-def take_rows(problem: Problem, rows: Array, weight: Array) -> Problem:
+def take_rows(problem: Problem, rows: Leaf, weight: Leaf) -> Problem:
     """The problem on some of its rows. It takes NumPy or JAX arrays."""
     taken = jax.tree.map(lambda array: array[..., rows], problem.rows)
     used = weight.__array_namespace__().asarray(len(rows), dtype="int32")

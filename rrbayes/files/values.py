@@ -84,7 +84,7 @@ def typed_table(
     return pd.concat(typed, axis=1)
 
 
-def _bare_readings(cells: np.ndarray) -> dict[str, np.ndarray]:
+def _bare_readings(cells: Any) -> dict[str, np.ndarray]:
     """`readings` of all the cells that are text with no unit or bracket, and NaN for the rest."""
     numbers = {mark: np.full(len(cells), np.nan) for mark in _NUMBERS}
     if pd.api.types.infer_dtype(cells) != "string":

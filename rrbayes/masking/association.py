@@ -11,7 +11,6 @@ import pandas as pd
 from scipy import special
 
 from rrbayes.errors import FitError, InputError, check_integer
-from rrbayes.frames import as_frame
 from rrbayes.masking.cells import generator
 from rrbayes.masking.columns import Moments, NoiseMoments, noise_moments, noise_sample_errors
 from rrbayes.masking.estimate import unmask
@@ -23,7 +22,9 @@ from rrbayes.masking.inputs import (
     require_columns,
 )
 from rrbayes.noise import Noise
+from rrbayes.noise.affine import Affine
 from rrbayes.tables import wald_table
+from rrbayes.tabular.frames import as_frame
 
 _HERMITE_TERMS = 40
 _LEAST_ROWS = 20
@@ -187,6 +188,7 @@ class _Columns:
     def _corrected(self, moments: Moments) -> tuple[np.ndarray, np.ndarray]:
         """Centred unbiased values, and what the noise adds to their squares."""
         each = [moments.get(name, NoiseMoments()) for name in self.names]
-        unbiased = self.values / [m.mean for m in each]
-        excess = unbiased**2 * [1 - 1 / m.inflation for m in each]
-        return unbiased - unbiased.mean(axis=0), excess
+        mean, square = np.array([(own.mean, own.square) for own in each]).T
+        masking = Affine(a=mean, b=0, aa=square, ab=0, bb=0)
+        unbiased = masking.unbiased(self.values)
+        return unbiased - unbiased.mean(axis=0), masking.device_variance(self.values)

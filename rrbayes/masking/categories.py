@@ -12,6 +12,7 @@ from rrbayes.core.categories import CodeShares, code_cuts, code_shares, score_in
 from rrbayes.errors import FitError, InputError, listing
 from rrbayes.masking.cells import Cells
 from rrbayes.masking.check import Check
+from rrbayes.masking.inputs import check_category_count
 from rrbayes.masking.sample import MaskedSample
 from rrbayes.precision import float64
 from rrbayes.tables import Summarised, Summary, critical_value, estimate_table
@@ -67,6 +68,7 @@ def unmask_categories(masked: Any, noise: Any, categories: Iterable[Any]) -> Cat
     if len(labels) < 2 or labels.has_duplicates:
         raise InputError(f"categories={categories!r:.80} must list two or more labels, in order.")
     sample = MaskedSample.read(masked, noise)
+    check_category_count(len(labels), sample.name)
     if sample.ordered[0] <= 0:
         raise InputError(
             f"{sample.name} holds {listing(sample.ordered[:1])}, but masked codes are positive. "

@@ -9,8 +9,10 @@ import pandas as pd
 from jax.core import Tracer
 
 from rrbayes.errors import InputError, listing
-from rrbayes.frames import as_pandas
 from rrbayes.noise import Noise, as_noise
+from rrbayes.tabular.frames import as_pandas
+
+MAX_CATEGORIES = 256
 
 
 class ReleasedLaws(dict[str, Noise]):
@@ -83,6 +85,14 @@ def interval(bounds: Any) -> tuple[float, float]:
 
 def is_categorical(values: Any) -> bool:
     return isinstance(getattr(values, "dtype", None), pd.CategoricalDtype)
+
+
+def check_category_count(count: int, name: Any) -> None:
+    if count > MAX_CATEGORIES:
+        raise InputError(
+            f"{name} has {count:,} categories, and the limit is {MAX_CATEGORIES}. If it is an id "
+            "or free text, leave it out; otherwise merge rare categories."
+        )
 
 
 def coded_columns(noise: Any) -> frozenset[str]:

@@ -1,6 +1,5 @@
 """Linear regression when the outcome or the predictors are masked (Hwang 1986's correction)."""
 
-import re
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -10,10 +9,11 @@ import pandas as pd
 from scipy.linalg import solve_triangular
 
 from rrbayes.errors import FitError, InputError, listing
-from rrbayes.frames import as_frame, categories
 from rrbayes.masking.columns import Moments, noise_moments, noise_sample_errors
 from rrbayes.masking.inputs import column_laws, numbers, refuse_codes, require_columns
 from rrbayes.tables import Summarised, Summary, wald_table
+from rrbayes.tabular import columns
+from rrbayes.tabular.frames import as_frame
 
 _LEAST_SIGNAL = 3.0  # standard errors by which a predictor's own variance must exceed zero
 
@@ -138,82 +138,50 @@ def _solve(design: _Design, moments: Moments) -> _Solution:
 
 
 def _design(formula: str, data: pd.DataFrame, masked: list[Hashable]) -> _Design:
-    # Loaded here, since it takes longer than everything else that masking imports.
-    from formulaic import Formula
-    from formulaic.errors import FormulaicError
+    # Loaded here, since formulaic takes longer than everything else that masking imports.
+    from rrbayes.tabular import formulas
+    from rrbayes.tabular.encoding import Encoding
 
-    try:
-        parsed: Any = Formula.from_spec(formula)
-        used = _used_columns(parsed, str(formula), data)
-        require_columns(data, used, "The formula")
-        text = [name for name in used if pd.api.types.infer_dtype(data[name]) == "string"]
-        data = data.assign(
-            **{name: categories(pd.Series(data[name])) for name in text if name not in masked}
-        )
-        missing = [name for name in used if data[name].isna().to_numpy().any()]
-        if missing:
-            raise InputError(f"{listing(missing)} has missing values. Use .dropna(subset=...).")
-        with np.errstate(divide="ignore", invalid="ignore"):
-            matrices = parsed.get_model_matrix(data, na_action="ignore")
-    except (FormulaicError, TypeError) as error:
-        raise InputError(f"The formula {formula!r} cannot be used: {error}") from error
-    sides = [getattr(matrices, side, None) for side in ("rhs", "lhs")]
-    if not all(isinstance(side, pd.DataFrame) and side.shape[1] for side in sides):
-        raise InputError(f"The formula {formula!r} must read 'outcome ~ predictors'.")
-    predictors, outcome = matrices.rhs, matrices.lhs
-    if outcome.shape[1] != 1:
+    left, predictors = formulas.sides(formula, "formula")
+    sides = predictors, formulas.right_side(f"0 + {left}")
+    require_columns(data, [name for side in sides for name in side.variables], "The formula")
+    variables = {
+        name: numbers(data[name], repr(name))
+        if name in masked
+        else columns.covariate(columns.column(data, name), name in side.declared_categories)
+        for side in sides
+        for name in side.variables
+    }
+    if missing := [name for name, values in variables.items() if columns.is_blank(values).any()]:
+        raise InputError(f"{listing(missing)} has missing values. Use .dropna(subset=...).")
+    (x, built), (y, outcome) = (Encoding.learn(side, {}, variables, len(data)) for side in sides)
+    # A formula would read `y - x` as y without x.
+    if len(outcome) != 1 or sides[1].variables != formulas.right_side(f"I({left})").variables:
         raise InputError(f"The outcome in {formula!r} must be one column of numbers.")
-    values = np.column_stack([predictors.to_numpy(float), outcome.to_numpy(float)])
-    broken = np.array([*predictors.columns, *outcome.columns])[~np.isfinite(values).all(axis=0)]
-    if len(broken):
-        raise InputError(f"{listing(broken)} is not finite. A log needs positive values.")
+    values = np.array([np.broadcast_to(own[0], len(data)) for own in (*built, *outcome)]).T
 
-    roles = [
-        _roles(term, side.model_spec, masked)
-        for side in (predictors, outcome)
-        for term, indices in side.model_spec.term_indices.items()
-        for _ in indices
-    ]
+    by_term = {
+        str(term): _roles(term, formulas.factor_variables, masked)
+        for side in sides
+        for term in side.terms
+    }
+    roles = [by_term[owner] for owner in (*x.owners, *y.owners)]
     present = [name for name in masked if any(name in role for role in roles)]
     times, plus = (
         np.array([[role.get(name) == kind for name in present] for role in roles], float)
         for kind in ("times", "plus")
     )
     for name, both in zip(present, times.any(axis=0) & plus.any(axis=0), strict=True):
-        numbers(data[name], repr(name))
         if both:
             raise InputError(f"Use either the masked column {name!r} or its log, not both.")
-    return _Design(list(predictors.columns), values, present, times, plus)
+    return _Design(x.names, values, present, times, plus)
 
 
-def _used_columns(parsed: Any, formula: str, data: pd.DataFrame) -> list[str]:
-    """Formulaic cuts a name at its first dot, so dotted names are found in the text."""
-
-    def mentioned(name: str) -> bool:
-        return bool(re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", formula))
-
-    dotted = [n for n in data.columns if isinstance(n, str) and "." in n and mentioned(n)]
-    stubs = {name.split(".")[0] for name in dotted}
-    required = map(str, parsed.required_variables)
-    return dotted + [name for name in required if name not in stubs or mentioned(name)]
-
-
-def _factor_names(factor: Any, spec: Any) -> set[str]:
-    """The whole names that a factor reads. Formulaic misses some, as in `(x + 1).abs()`."""
-    if factor.eval_method.value != "python":
-        return {factor.expr}
-    found = re.findall(r"""`([^`]*)`|'[^']*'|"[^"]*"|(?<![\w.])(\w+)(?![\w(=])""", factor.expr)
-    return {quoted or bare for quoted, bare in found} | {
-        str(variable) for variable in spec.factor_variables.get(factor, ())
-    }
-
-
-def _roles(term: Any, spec: Any, masked: list[Hashable]) -> dict[Hashable, str]:
+def _roles(term: Any, variables_of: Any, masked: list[Hashable]) -> dict[Hashable, str]:
     """How each masked column's noise enters a term."""
     roles: dict[Hashable, str] = {}
     for factor in term.factors:
-        variables = _factor_names(factor, spec)
-        for name in (name for name in masked if name in variables):
+        for name in (name for name in masked if name in variables_of(factor)):
             logs = {
                 f"{log}({quote}{name}{quote})" for log in ("log", "np.log") for quote in ("", "`")
             }

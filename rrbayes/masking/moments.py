@@ -26,7 +26,7 @@ def raw_moments(masked: Any, noise: Any, order: int = 2, level: float = 0.95) ->
     A table with rows `moment[k]`. The intervals are normal approximations, which need many
     records for high moments of skewed data.
     """
-    check_integer("order", order)
+    check_integer("order", order, most=100)
     values, law = numbers(masked, "masked"), as_noise(noise)
     if len(values) < 2:
         raise InputError("masked has one value, and a standard error needs at least two.")

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rrbayes.frames import as_pandas
-from rrbayes.masking.inputs import is_categorical, numbers, require_hidden
+from rrbayes.masking.inputs import check_category_count, is_categorical, numbers, require_hidden
 from rrbayes.noise import Noise, as_noise
 from rrbayes.noise.secrecy import secret_uniforms
+from rrbayes.tabular.frames import as_pandas
 
 
 def mask(y: Any, noise: Any, *, seed: int | None = None) -> Any:
@@ -54,5 +54,8 @@ def multiply(y: Any, law: Noise, seed: int | None, label: str = "") -> np.ndarra
 
 def category_codes(y: Any) -> np.ndarray:
     """Codes that start at 1, because multiplying would not hide a code of 0."""
-    codes = pd.Categorical(y).codes
+    check_category_count(
+        len((labels := pd.Categorical(y)).categories), getattr(y, "name", None) or "y"
+    )
+    codes = labels.codes
     return np.where(codes < 0, np.nan, codes + 1.0)

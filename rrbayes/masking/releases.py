@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 
 from rrbayes.errors import InputError, listing
-from rrbayes.frames import as_frame
 from rrbayes.masking.categories import Categories, unmask_categories
 from rrbayes.masking.density import Density
 from rrbayes.masking.estimate import unmask
@@ -28,6 +27,7 @@ from rrbayes.masking.multiply import multiply
 from rrbayes.noise import Noise, from_description
 from rrbayes.noise.secrecy import secret_uniforms
 from rrbayes.tables import Summarised, Summary
+from rrbayes.tabular.frames import as_frame
 
 _FORMAT, _VERSION = "rrbayes-release", 1
 _DATA, _DESCRIPTION = "data.csv", "noise.json"

@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 
 from rrbayes.errors import InputError, check_integer
-from rrbayes.frames import as_pandas
 from rrbayes.masking import guesses
 from rrbayes.masking.density import Density
 from rrbayes.masking.estimate import unmask
-from rrbayes.masking.inputs import is_categorical, numbers
+from rrbayes.masking.inputs import check_category_count, is_categorical, numbers
 from rrbayes.masking.multiply import category_codes, multiply
 from rrbayes.noise import Noise, as_noise
 from rrbayes.tables import Summarised, Summary
+from rrbayes.tabular.frames import as_pandas
 
 _TOLERANCE = 0.1
 
@@ -195,6 +195,7 @@ def _trial(values: pd.Series, law: Noise, seed: int) -> Density:
 def _category_risk(labels: pd.Series, law: Noise) -> DisclosureRisk:
     if labels.empty:
         raise InputError("y has no values.")
+    check_category_count(len(labels.cat.categories), labels.name or "y")
     # `mask` gives unused categories a code and `release` does not, so the worse case is reported.
     chances = []
     for column in (labels, labels.cat.remove_unused_categories()):

@@ -14,7 +14,7 @@ from rrbayes.core.likelihood import Problem, linear_predictors, log_prior_state
 from rrbayes.errors import InputError
 from rrbayes.plots import marks
 from rrbayes.precision import float64
-from rrbayes.survey.fit import Fit
+from rrbayes.survey.fitted.fit import Fit
 from rrbayes.survey.moments import Moments
 
 if TYPE_CHECKING:

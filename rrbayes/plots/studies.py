@@ -14,7 +14,7 @@ from rrbayes.studies import planning
 from rrbayes.studies.power import Plan, check_share
 from rrbayes.studies.privacy import Protect
 from rrbayes.studies.results import Study
-from rrbayes.survey.design import Design
+from rrbayes.survey.devices.design import Design
 from rrbayes.tables import wald_table
 
 if TYPE_CHECKING:

@@ -16,8 +16,8 @@ from rrbayes.errors import InputError
 from rrbayes.studies.estimators import Context, Estimator, Result
 from rrbayes.studies.quantities import STATIC
 from rrbayes.studies.samplers import Sample
-from rrbayes.survey import columns
 from rrbayes.tables import critical_value
+from rrbayes.tabular import columns
 
 Function = Callable[[dict[str, Array]], Mapping[str, Any]]
 

@@ -10,8 +10,8 @@ from rrbayes.files import read_table
 from rrbayes.masking import Density
 from rrbayes.noise import discrete, normal_mixture
 from rrbayes.studies.masking import LEVELS, simulate_masking
-from rrbayes.survey import columns
 from rrbayes.tables import Summary
+from rrbayes.tabular import columns
 
 RECORDS = 10_000
 C = normal_mixture(weights=[0.6, 0.4], means=[80, 100], sds=[5, 3])

@@ -20,7 +20,7 @@ from rrbayes.noise import Noise, as_noise
 from rrbayes.studies.batches import across_hosts
 from rrbayes.studies.grids import labelled, several, sizes
 from rrbayes.studies.results import Draws, Layout, Study
-from rrbayes.studies.runner import check_run, run_study
+from rrbayes.studies.runner import check_rows, check_run, run_study
 
 Source = Callable[[np.random.Generator, int], np.ndarray]
 Statistic = Callable[[Density, np.ndarray], float]
@@ -81,6 +81,7 @@ def simulate_masking(
         As in `simulate`.
     """
     check_run(replicates, seed)
+    check_rows(max(sizes(n)))
     check_level(level)
     check_option("against", against, ["population", "sample"])
     shares, options = probabilities(quantiles, "quantiles").ravel(), _read_methods(methods)

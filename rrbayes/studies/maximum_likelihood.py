@@ -14,8 +14,9 @@ from rrbayes.core.intervals import (
     VANISHED,
     Estimates,
     Measured,
+    effective_size,
     fitted_outcome,
-    fitted_shares,
+    group_shares,
     mean_device_variance,
 )
 from rrbayes.core.likelihood import Problem, linear_predictors, log_prior_state
@@ -49,6 +50,7 @@ def maximum_likelihood(context: Context, wald: bool = False) -> Estimator:
         trait_parts=tuple(factor.parts[0] for factor in spec.traits),
         trait_size=prepared.problem.part_slices[len(spec.trait_parts) - 1].stop,
         saturated=prepared.is_saturated,
+        flexible=not prepared.has_shares_only,
         may_step=bool(prepared.step_terms.any()),
         quantities=context.quantities,
         setup=prepared.setup,
@@ -69,6 +71,7 @@ class _Fitter:
     trait_parts: tuple[int, ...] = field(metadata=STATIC)
     trait_size: int = field(metadata=STATIC)
     saturated: bool = field(metadata=STATIC)
+    flexible: bool = field(metadata=STATIC)
     may_step: bool = field(metadata=STATIC)
     quantities: Quantities
     setup: Setup
@@ -130,17 +133,11 @@ class _Fitter:
                 inside = select(flat.any(), pulled, fitted)
             return Measured.of(fitted, inside, covariance, flat)
 
-        means = (rows.matrices[part].mean(0) @ rows.weight / n for part in self.trait_parts)
-        effective = n / jnp.stack([mean @ mean for mean in means]).max()
-        by_itself = effective < n * (1 + 1e-6)
+        means = [rows.matrices[part].mean(0) @ rows.weight / n for part in self.trait_parts]
         measured = measure(quantities.shares)
-        shares = fitted_shares(
-            measured,
-            effective,
-            self.z,
-            mean_device_variance(tally, self.device[:, : measured.value.shape[1]]),
-            cautious=by_itself & (len(optimum.theta) >= len(problem.log_device)),
-            extrapolated=~by_itself & (not self.saturated),
+        device = mean_device_variance(tally, self.device[:, : measured.value.shape[1]])
+        shares = group_shares(
+            measured, effective_size(n, means), n, self.z, device, self.flexible, self.saturated
         )
         named = len(quantities.share_names)
         tables = [Estimates(*(part[0, :named] for part in shares))]

@@ -18,9 +18,9 @@ from rrbayes.studies.population import Covariates, populate, read_covariates
 from rrbayes.studies.power import Alternative, Plan, check_share
 from rrbayes.studies.setting import Setting
 from rrbayes.studies.simulation import simulate
-from rrbayes.survey.composites import check_design
-from rrbayes.survey.design import Design, unbiased_weights
-from rrbayes.survey.report import model_facts
+from rrbayes.survey.devices.composites import check_design
+from rrbayes.survey.devices.design import Design, unbiased_weights
+from rrbayes.survey.fitted.report import model_facts
 
 MAX_OUTCOMES = 10**7
 

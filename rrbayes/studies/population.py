@@ -13,9 +13,9 @@ from rrbayes.core.families import Family
 from rrbayes.core.likelihood import Problem
 from rrbayes.core.replicates import take_rows
 from rrbayes.errors import InputError, listing
-from rrbayes.survey import columns
 from rrbayes.survey.prepare import Prepared, prepare
 from rrbayes.survey.specification import Specification
+from rrbayes.tabular import columns
 
 Covariates = pd.DataFrame | Callable[[np.random.Generator, int], Any] | None
 
@@ -34,7 +34,7 @@ class Population:
 
     def problem(self, prepared: Prepared, rows: np.ndarray, weight: np.ndarray) -> Problem:
         cells = rows if prepared.cell is None else prepared.cell[rows]
-        return take_rows(prepared.problem, cells, weight)  # pyright: ignore[reportArgumentType]
+        return take_rows(prepared.problem, cells, weight)
 
     @property
     def people(self) -> Problem:

@@ -12,7 +12,7 @@ from rrbayes import designs
 from rrbayes.errors import InputError, check_integer, check_option
 from rrbayes.studies.plans import Group
 from rrbayes.studies.power import check_share
-from rrbayes.survey.design import Design
+from rrbayes.survey.devices.design import Design
 
 Protect = Literal["both", "trait"]
 

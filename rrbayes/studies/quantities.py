@@ -10,7 +10,7 @@ from jax import Array
 from rrbayes.core import estimands
 from rrbayes.core.estimands import Estimand
 from rrbayes.core.likelihood import Problem
-from rrbayes.survey.natural import outcome_layout
+from rrbayes.survey.fitted.natural import outcome_layout
 from rrbayes.survey.prepare import Prepared
 
 STATIC = {"static": True}

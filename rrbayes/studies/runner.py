@@ -9,11 +9,13 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
-from rrbayes.errors import check_integer
+from rrbayes.errors import InputError, check_integer
 from rrbayes.studies.checkpoint import Checkpoint
 from rrbayes.studies.results import Draws, Layout, Study
 
-MAX_REPLICATES = 2**31 - 1
+MAX_ESTIMATES = 10**9
+# Of one replicate that is drawn row by row.
+MAX_ROWS = 10**7
 
 
 class Scenario(Protocol):
@@ -35,8 +37,16 @@ class Scenario(Protocol):
 
 
 def check_run(replicates: int, seed: int) -> None:
-    check_integer("replicates", replicates, least=2, most=MAX_REPLICATES)
+    check_integer("replicates", replicates, least=2)
     check_integer("seed", seed, least=0, most=2**63 - 1)
+
+
+def check_rows(n: int) -> None:
+    if n > MAX_ROWS:
+        raise InputError(
+            f"n={n:,} is more than the {MAX_ROWS:,} that this study can draw, as it makes a row "
+            "for each. Use a smaller n."
+        )
 
 
 def run_study(
@@ -47,6 +57,11 @@ def run_study(
     progress: bool,
 ) -> Study:
     """`facts` describe the study. A checkpoint must have the same ones."""
+    if (size := replicates * sum(len(each.layout.rows) for each in scenarios)) > MAX_ESTIMATES:
+        raise InputError(
+            f"This study would keep {size:,} estimates ({33e-9 * size:,.0f} GB), and the limit is "
+            f"{MAX_ESTIMATES:,}. Use fewer replicates or quantities=, or split the grid."
+        )
     grid = repr([(scenario.layout.labels, scenario.layout.rows) for scenario in scenarios])
     store = None if checkpoint is None else Checkpoint(checkpoint, {**facts, "grid": grid})
     results, hidden = [], not progress or jax.process_index() > 0

@@ -14,6 +14,7 @@ from rrbayes.core.likelihood import Problem
 from rrbayes.core.replicates import cell_counts, take_rows
 from rrbayes.studies.population import Population
 from rrbayes.studies.quantities import STATIC
+from rrbayes.studies.runner import check_rows
 
 MAX_CELLS = 1024
 # Counts are listed until a respondent's chance of a larger one is below this.
@@ -67,6 +68,7 @@ class RowSampler:
 
 
 def row_sampler(population: Population, n: int) -> RowSampler:
+    check_rows(n)
     every = np.arange(len(population.frame)), np.ones(len(population.frame))
     same = population.fitted is population.generating
     fitted = None if same else population.problem(population.fitted, *every)

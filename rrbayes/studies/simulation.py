@@ -25,7 +25,7 @@ from rrbayes.studies.runner import check_run, run_study
 from rrbayes.studies.setting import Setting
 from rrbayes.studies.surveys import SurveyScenario
 from rrbayes.studies.truth import is_prior, shown
-from rrbayes.survey.report import model_facts
+from rrbayes.survey.fitted.report import model_facts
 
 Binder = Callable[[Context], Estimator]
 Choice = str | Method | Callable[..., Any]

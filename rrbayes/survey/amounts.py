@@ -9,12 +9,14 @@ import pandas as pd
 
 from rrbayes.errors import FitError, InputError
 from rrbayes.noise.affine import Affine
-from rrbayes.survey import columns, formulas
-from rrbayes.survey.design import Values, resolve
-from rrbayes.survey.matrices import Basis, Encoding
-from rrbayes.survey.sampling import Sample, Survey, read_weights
-from rrbayes.survey.scramble import Scramble
+from rrbayes.survey.basis import Basis
+from rrbayes.survey.devices.design import Values, resolve
+from rrbayes.survey.devices.scramble import Scramble
+from rrbayes.survey.sampling import Survey, read_weights
+from rrbayes.survey.variance import Sample
 from rrbayes.tables import Summarised, Summary, wald_table
+from rrbayes.tabular import columns, formulas
+from rrbayes.tabular.encoding import Encoding
 
 
 def unscramble(

@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 
 from rrbayes.errors import InputError, listing, warn
-from rrbayes.survey import columns
-from rrbayes.survey.answers import AnswerMap
-from rrbayes.survey.composites import check_design
-from rrbayes.survey.design import Design
+from rrbayes.survey.devices.answers import AnswerMap
+from rrbayes.survey.devices.composites import check_design
+from rrbayes.survey.devices.design import Design
 from rrbayes.survey.moments import check_invertible
 from rrbayes.survey.respondents import answers_by_column, read_respondents
 from rrbayes.survey.sampling import read_weights
 from rrbayes.tables import wald_table
+from rrbayes.tabular import columns
 
 
 def correlation(

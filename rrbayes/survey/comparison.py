@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from rrbayes.errors import FitError, InputError, listing
-from rrbayes.survey.fit import Fit
-from rrbayes.survey.hypotheses import check_likelihood, check_same_rows
+from rrbayes.survey.fitted.fit import Fit
+from rrbayes.survey.fitted.hypotheses import check_likelihood, check_same_rows
 
 if TYPE_CHECKING:
     from rrbayes.survey.posterior.result import Posterior

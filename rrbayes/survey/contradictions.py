@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from rrbayes.survey.design import Design
+from rrbayes.survey.devices.design import Design
 from rrbayes.survey.respondents import Respondents
 
 _SIGNIFICANCE = 0.01

@@ -8,9 +8,10 @@ import pandas as pd
 
 from rrbayes.core.likelihood import Problem
 from rrbayes.errors import FitError, InputError, listing
-from rrbayes.survey.columns import Column, in_use
-from rrbayes.survey.matrices import Encoding, padded
+from rrbayes.survey.padding import padded
 from rrbayes.survey.specification import Specification
+from rrbayes.tabular.columns import Column, in_use
+from rrbayes.tabular.encoding import Encoding
 
 
 def with_clusters(

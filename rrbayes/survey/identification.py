@@ -4,7 +4,7 @@ import numpy as np
 
 from rrbayes.core.likelihood import Structure
 from rrbayes.errors import FitError, listing
-from rrbayes.survey.design import check_informative
+from rrbayes.survey.devices.design import check_informative
 from rrbayes.survey.specification import Specification
 
 

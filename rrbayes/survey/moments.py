@@ -19,15 +19,15 @@ from rrbayes.core.intervals import (
 )
 from rrbayes.core.moments import Influenced
 from rrbayes.errors import InputError, listing, warn
-from rrbayes.survey import columns
-from rrbayes.survey.answers import AnswerMap
-from rrbayes.survey.composites import check_design
 from rrbayes.survey.contradictions import contradictions
-from rrbayes.survey.design import MAX_STATES, Design, check_informative
+from rrbayes.survey.devices.answers import AnswerMap
+from rrbayes.survey.devices.composites import check_design
+from rrbayes.survey.devices.design import MAX_STATES, Design, check_informative
 from rrbayes.survey.respondents import Respondents, read_respondents
 from rrbayes.survey.sampling import Survey
 from rrbayes.survey.specification import Specification, Variable
 from rrbayes.tables import Summarised, Summary, critical_value, estimate_table
+from rrbayes.tabular import columns
 
 
 def moments(

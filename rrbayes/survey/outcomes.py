@@ -7,12 +7,12 @@ import pandas as pd
 
 from rrbayes.core.families import Family
 from rrbayes.errors import FitError, InputError
-from rrbayes.survey import columns
-from rrbayes.survey.answers import YES_NO
-from rrbayes.survey.columns import Column
-from rrbayes.survey.design import MAX_STATES
+from rrbayes.survey.devices.answers import YES_NO
+from rrbayes.survey.devices.design import MAX_STATES
 from rrbayes.survey.respondents import Respondents
 from rrbayes.survey.specification import Specification
+from rrbayes.tabular import columns
+from rrbayes.tabular.columns import Column
 
 
 def read_outcome(series: pd.Series, family: Any) -> Column:

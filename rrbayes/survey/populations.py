@@ -9,9 +9,9 @@ import pandas as pd
 
 from rrbayes.core.likelihood import Problem
 from rrbayes.errors import InputError, listing
-from rrbayes.survey import columns
-from rrbayes.survey.matrices import padded
+from rrbayes.survey.padding import padded
 from rrbayes.survey.prepare import Prepared
+from rrbayes.tabular import columns
 
 MAX_GROUPS = 2000
 

@@ -13,16 +13,20 @@ from rrbayes.core.fitting import Setup
 from rrbayes.core.likelihood import IMPOSSIBLE, Problem, Rows
 from rrbayes.core.steps import can_step
 from rrbayes.errors import InputError, listing
-from rrbayes.survey import columns
-from rrbayes.survey.columns import Column
-from rrbayes.survey.design import unbiased_weights
+from rrbayes.survey.basis import Basis
+from rrbayes.survey.devices.design import unbiased_weights
 from rrbayes.survey.grouping import groups_of, loadings, with_clusters
 from rrbayes.survey.identification import check_identified
-from rrbayes.survey.matrices import Basis, Encoding, capacity_for, padded
 from rrbayes.survey.outcomes import outcome_codes, read_outcome
+from rrbayes.survey.padding import capacity_for, padded
 from rrbayes.survey.respondents import Reader, Respondents, read_respondents
 from rrbayes.survey.sampling import Survey
 from rrbayes.survey.specification import Part, Specification
+from rrbayes.tabular import columns
+from rrbayes.tabular.columns import Column
+from rrbayes.tabular.encoding import Encoding
+
+MAX_PARAMETERS = 2000
 
 
 @dataclass(frozen=True)
@@ -168,6 +172,11 @@ class Prepared:
                     return False
         return True
 
+    @property
+    def has_shares_only(self) -> bool:
+        """Whether the parameters are no more than the joint states' shares."""
+        return len(self.setup.reach) < len(self.problem.log_device)
+
     def _reader(self, name: str) -> Reader:
         text = isinstance(self.respondents.variables[name], pd.Categorical)
         return columns.categories if text else columns.covariate
@@ -254,7 +263,7 @@ def prepare_respondents(spec: Specification, respondents: Respondents) -> Prepar
         outcome = None if outcome is None else outcome[first]
 
     rows, capacity = len(weight), capacity_for(len(weight))
-    bases, matrices = [], []
+    bases, matrices, parameters = [], [], 0
     for part in parts:
         unit = 1.0
         if (
@@ -264,6 +273,12 @@ def prepare_respondents(spec: Specification, respondents: Respondents) -> Prepar
         ):
             unit = float(np.sqrt(np.cov(outcome, aweights=weight, ddof=0)))
         encoding, built = Encoding.learn(part.terms, part.variants, variables, rows)
+        if (parameters := parameters + len(part.names) * len(built)) > MAX_PARAMETERS:
+            raise InputError(
+                f"With '~ {part.terms.text}' for each of {len(part.names)} predictors, the model "
+                f"has {parameters:,} coefficients or more, and the limit is {MAX_PARAMETERS:,}. "
+                "Remove terms, or merge states or categories."
+            )
         basis, matrix = Basis.learn(encoding, built, weight, capacity, unit)
         bases.append(basis)
         matrices.append(matrix)

@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 
 from rrbayes.errors import InputError, listing
-from rrbayes.survey import columns
-from rrbayes.survey.answers import AnswerMap
-from rrbayes.survey.columns import Column
-from rrbayes.survey.design import Design, unbiased_weights
-from rrbayes.survey.sampling import Sample, Survey, read_weights
+from rrbayes.survey.devices.answers import AnswerMap
+from rrbayes.survey.devices.design import Design, unbiased_weights
+from rrbayes.survey.sampling import Survey, read_weights
+from rrbayes.survey.variance import Sample
+from rrbayes.tabular import columns
+from rrbayes.tabular.columns import Column
 
 Reader = Callable[[pd.Series], Column]
 

@@ -14,12 +14,12 @@ from rrbayes.core.families import FAMILIES, Family
 from rrbayes.core.likelihood import Structure
 from rrbayes.core.links import BINARY_LINKS, ORDINAL, Link, logit_for
 from rrbayes.errors import InputError, check_option, listing
-from rrbayes.survey import formulas
-from rrbayes.survey.answers import AnswerMap
-from rrbayes.survey.columns import Column
-from rrbayes.survey.composites import Joint, Noncompliance, check_design
-from rrbayes.survey.design import Design, Unknown, check_size
-from rrbayes.survey.formulas import Terms
+from rrbayes.survey.devices.answers import AnswerMap
+from rrbayes.survey.devices.composites import Joint, Noncompliance, check_design
+from rrbayes.survey.devices.design import Design, Unknown, check_size
+from rrbayes.tabular import formulas
+from rrbayes.tabular.columns import Column
+from rrbayes.tabular.formulas import Terms
 
 CATEGORY_FAMILIES = ("bernoulli", "categorical")
 

@@ -195,8 +195,8 @@ def test_numpyros_own_sampler_agrees(people, regression):
     ("options", "message"),
     [
         ({"method": "gibbs"}, "not an option"),
-        ({"draws": 10}, "at least 100"),
-        ({"chains": 1}, "at least 2"),
+        ({"draws": 10}, "from 100 to"),
+        ({"chains": 1}, "from 2 to"),
         ({"seed": 1.5}, "whole number"),
         ({"method": "laplace", "chains": 2}, "runs no chains"),
     ],

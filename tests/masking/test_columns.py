@@ -115,11 +115,12 @@ def test_a_predictor_that_is_all_noise_is_an_error():
         ("y ~ log(x):w", "cannot be corrected"),
         ("y ~ x + log(x)", "not both"),
         ("y ~ age", "'age'"),
-        ("y ~ log(w)", "positive"),
+        ("y ~ log(w)", "is nan where w = -"),
         ("y ~ w + I(2 * w)", "determine"),
         ("y ~ I(w == w.max())", "single record"),
         ("g ~ x", "one column"),
-        ("x + w", "outcome ~ predictors"),
+        ("y - w ~ x", "one column"),
+        ("x + w", "must be a formula"),
     ],
 )
 def test_bad_formulas_are_refused(formula, message):

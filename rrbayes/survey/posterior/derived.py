@@ -16,11 +16,11 @@ from rrbayes.core.likelihood import Problem, linear_predictors
 from rrbayes.core.reweighting import WINDOWS, pool_size
 from rrbayes.errors import InputError
 from rrbayes.precision import float64
-from rrbayes.survey.effects import Comparison, Kind, counterfactual, effect_index
-from rrbayes.survey.matrices import padded
+from rrbayes.survey.fitted.effects import Comparison, Kind, counterfactual, effect_index
+from rrbayes.survey.fitted.prediction import shares_by_row
+from rrbayes.survey.padding import padded
 from rrbayes.survey.populations import population
 from rrbayes.survey.posterior.quantities import over_population, reweighted
-from rrbayes.survey.prediction import shares_by_row
 from rrbayes.survey.prepare import Prepared
 
 

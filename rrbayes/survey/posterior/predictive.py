@@ -15,10 +15,10 @@ from rrbayes.core.likelihood import Problem
 from rrbayes.core.replicates import take_rows
 from rrbayes.errors import InputError, check_integer
 from rrbayes.precision import float64
-from rrbayes.survey import columns
-from rrbayes.survey.matrices import capacity_for, padded
+from rrbayes.survey.padding import capacity_for, padded
 from rrbayes.survey.populations import MAX_GROUPS, Population
 from rrbayes.survey.prepare import Prepared
+from rrbayes.tabular import columns
 
 MOST_NUMBERS = 250_000_000
 _FEW = 12
@@ -54,7 +54,7 @@ def _draw(problem: Problem, theta: Array, key: Array) -> tuple[Array, Array | No
 def _surveys(prepared: Prepared, theta: np.ndarray, seed: int) -> Iterator[Survey]:
     who, rng = respondent_rows(prepared), np.random.default_rng([seed, 2])
     size = capacity_for(len(who))
-    everyone = take_rows(prepared.by_respondent, padded(who, size), np.ones(size))  # pyright: ignore
+    everyone = take_rows(prepared.by_respondent, padded(who, size), np.ones(size))
 
     def keys(count: int) -> np.ndarray:
         return rng.integers(2**32, size=(count, 2), dtype=np.uint32)

@@ -12,9 +12,9 @@ from numpyro.distributions import Distribution, HalfNormal, biject_to, constrain
 from rrbayes.core.factors import Amount, Hidden
 from rrbayes.core.priors import Logged, Means, Neutral, Plain, Prior, Scale, Shares, Site
 from rrbayes.errors import InputError, listing
-from rrbayes.survey.formulas import term_variables
-from rrbayes.survey.natural import outcome_layout
+from rrbayes.survey.fitted.natural import outcome_layout
 from rrbayes.survey.prepare import Prepared
+from rrbayes.tabular.formulas import term_variables
 
 _REAL, _POSITIVE, _UNIT = (-np.inf, np.inf), (0, np.inf), (0, 1)
 _SLOPES = "slopes"

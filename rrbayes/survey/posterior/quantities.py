@@ -18,10 +18,10 @@ from rrbayes.core.likelihood import Problem, linear_predictors, row_logliks
 from rrbayes.core.replicates import take_rows
 from rrbayes.core.reweighting import WINDOWS, bootstrap_weights, pool_size
 from rrbayes.precision import float64
-from rrbayes.survey.matrices import in_pieces
-from rrbayes.survey.natural import outcome_layout
+from rrbayes.survey.fitted.natural import outcome_layout
+from rrbayes.survey.fitted.prediction import request, shares_by_row
+from rrbayes.survey.padding import in_pieces
 from rrbayes.survey.populations import Population, population
-from rrbayes.survey.prediction import request, shares_by_row
 from rrbayes.survey.prepare import Prepared
 from rrbayes.survey.specification import Events
 
@@ -66,7 +66,7 @@ def over_population(
     """
     problem, pool, rng = people.problem, None, np.random.default_rng([seed, 1])
     if people.own and people.groups is None and not prepared.spec.covariates:
-        problem = take_rows(problem, np.zeros(1, int), np.ones(1))  # pyright: ignore
+        problem = take_rows(problem, np.zeros(1, int), np.ones(1))
     elif people.own:
         pool = rng.standard_normal(pool_size(len(problem.rows.weight)))
     kernel = Partial(_averaged, make, problem, np.zeros(people.count), pool)

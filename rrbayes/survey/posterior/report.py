@@ -9,10 +9,10 @@ import pandas as pd
 from rrbayes.bayes import export
 from rrbayes.errors import InputError, check_integer, listing
 from rrbayes.survey.contradictions import contradictions
+from rrbayes.survey.fitted.report import model_facts
 from rrbayes.survey.moments import has_unconstrained
 from rrbayes.survey.posterior import predictive, quantities
 from rrbayes.survey.posterior.priors import coefficient_names
-from rrbayes.survey.report import model_facts
 from rrbayes.tables import Summary
 
 if TYPE_CHECKING:

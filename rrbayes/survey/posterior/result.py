@@ -14,7 +14,7 @@ from rrbayes.bayes.draws import map_draws, posterior_table
 from rrbayes.bayes.sampling import Run, Settings
 from rrbayes.errors import InputError, check_level
 from rrbayes.precision import float64
-from rrbayes.survey.effects import Kind, marginal_comparisons, stated_comparison
+from rrbayes.survey.fitted.effects import Kind, marginal_comparisons, stated_comparison
 from rrbayes.survey.moments import unconstrained
 from rrbayes.survey.populations import Population, population
 from rrbayes.survey.posterior import derived, predictive, quantities, report

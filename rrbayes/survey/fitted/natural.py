@@ -15,8 +15,9 @@ from rrbayes.core.estimands import Linearised
 from rrbayes.core.intervals import (
     Estimates,
     Measured,
+    effective_size,
     fitted_outcome,
-    fitted_shares,
+    group_shares,
     mean_device_variance,
 )
 from rrbayes.core.likelihood import Problem
@@ -24,10 +25,10 @@ from rrbayes.core.solver import Optimum
 from rrbayes.core.verdict import JUST_INSIDE, boundary_covariance
 from rrbayes.errors import InputError
 from rrbayes.precision import float64
+from rrbayes.survey.fitted.sandwich import Sandwich
 from rrbayes.survey.moments import moment_names, share_names
 from rrbayes.survey.populations import Population
 from rrbayes.survey.prepare import Prepared
-from rrbayes.survey.sandwich import Sandwich
 from rrbayes.survey.specification import Events
 from rrbayes.tables import critical_value, estimate_table
 
@@ -214,16 +215,10 @@ class DeltaMethod:
             measured = measured._replace(variance=np.array(own))
         return measured, np.asarray(fitted.size)
 
-    def effective_size(self, means: list[np.ndarray]) -> np.ndarray:
-        """Respondents' worth of information at the trait parts' mean columns, [..., terms]."""
-        leverage = np.max([(x**2).sum(-1) for x in means], axis=0)
-        return self.prepared.respondents.effective_n / np.maximum(leverage, 1e-6)
-
     @property
     def flexible(self) -> bool:
         """Whether the model or the sample has more to it than the states' shares."""
-        plain = len(self.optimum.theta) < len(self.prepared.problem.log_device)
-        return self.penalised or self.sandwich is not None or not plain
+        return self.penalised or self.sandwich is not None or not self.prepared.has_shares_only
 
     @property
     def everyone(self) -> Population:
@@ -234,18 +229,14 @@ class DeltaMethod:
         size, respondents = np.maximum(size, 1e-300)[:, None], self.prepared.respondents
         matrices = (people.problem.rows.matrices[f.parts[0]] for f in self.prepared.spec.traits)
         means = [people.totals(x[0] if len(x) == 1 else x.mean(0)) / size for x in matrices]
-        effective = self.effective_size(means)[:, None]
-        # A group whose indicator is in the model is estimated from its own answers.
-        by_itself = people.own & (
-            effective / respondents.effective_n < size / respondents.n * 1.000001
-        )
-        estimates = fitted_shares(
+        estimates = group_shares(
             measured,
-            effective,
+            effective_size(respondents.effective_n, means),
+            people.own * size * respondents.effective_n / respondents.n,
             self.critical_value(level),
             device_variance(self.prepared, events, people),
-            cautious=by_itself & self.flexible,
-            extrapolated=~by_itself & (not self.prepared.is_saturated),
+            self.flexible,
+            self.prepared.is_saturated,
         )
         return as_table(people.index(events.names), estimates)
 

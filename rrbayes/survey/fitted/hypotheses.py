@@ -9,11 +9,11 @@ from scipy import special
 
 from rrbayes.core.verdict import Status
 from rrbayes.errors import FitError, InputError
-from rrbayes.survey.estimation import holding, maximum
+from rrbayes.survey.fitted.estimation import holding, maximum
 from rrbayes.survey.prepare import Prepared
 
 if TYPE_CHECKING:
-    from rrbayes.survey.fit import Fit
+    from rrbayes.survey.fitted.fit import Fit
 
 
 def against(full: "Fit", reduced: "Fit") -> pd.DataFrame:

@@ -13,16 +13,16 @@ from rrbayes.core.likelihood import Problem
 from rrbayes.core.verdict import headings
 from rrbayes.errors import InputError, listing
 from rrbayes.precision import float64
-from rrbayes.survey import goodness
 from rrbayes.survey.contradictions import contradictions
-from rrbayes.survey.estimation import on_flat, state_chances
+from rrbayes.survey.fitted import goodness
+from rrbayes.survey.fitted.estimation import on_flat, state_chances
+from rrbayes.survey.fitted.natural import natural_names, natural_values
 from rrbayes.survey.moments import Moments, has_unconstrained
-from rrbayes.survey.natural import natural_names, natural_values
 from rrbayes.survey.specification import Specification
 from rrbayes.tables import Summary
 
 if TYPE_CHECKING:
-    from rrbayes.survey.fit import Fit
+    from rrbayes.survey.fitted.fit import Fit
 
 _neutral_start = jax.jit(neutral_start)
 

@@ -13,13 +13,13 @@ from rrbayes.core.information import total_gradients
 from rrbayes.core.intervals import VANISHED
 from rrbayes.core.likelihood import Problem, predictors_inside
 from rrbayes.errors import InputError, check_option, listing
-from rrbayes.survey.columns import in_use
-from rrbayes.survey.formulas import Terms, is_smooth
-from rrbayes.survey.matrices import padded
-from rrbayes.survey.natural import DeltaMethod
-from rrbayes.survey.prediction import shares_by_row
+from rrbayes.survey.fitted.natural import DeltaMethod
+from rrbayes.survey.fitted.prediction import shares_by_row
+from rrbayes.survey.padding import padded
 from rrbayes.survey.prepare import Prepared
 from rrbayes.tables import estimate_table
+from rrbayes.tabular.columns import in_use
+from rrbayes.tabular.formulas import Terms, is_smooth
 
 Kind = Literal["difference", "ratio", "odds_ratio"]
 

@@ -7,12 +7,12 @@ import pandas as pd
 from scipy import optimize
 
 from rrbayes.errors import FitError
-from rrbayes.survey.estimation import holding, maximum
-from rrbayes.survey.hypotheses import check_likelihood
+from rrbayes.survey.fitted.estimation import holding, maximum
+from rrbayes.survey.fitted.hypotheses import check_likelihood
 from rrbayes.tables import critical_value
 
 if TYPE_CHECKING:
-    from rrbayes.survey.fit import Fit
+    from rrbayes.survey.fitted.fit import Fit
 
 # A coefficient that moves its predictor this many standard deviations is as good as infinite.
 _HORIZON = 100.0

@@ -15,7 +15,7 @@ from rrbayes.core.verdict import Status, is_regular, moves_on_flat, verdict
 from rrbayes.errors import FitError, listing
 from rrbayes.precision import float64
 from rrbayes.survey.contradictions import contradictions
-from rrbayes.survey.matrices import aligned_zeros
+from rrbayes.survey.padding import aligned_zeros
 from rrbayes.survey.prepare import Prepared
 
 MAX_PLAIN_STEPS = 10_000
@@ -77,7 +77,8 @@ def maximum(
         start = np.full(size, np.nan)
         if prepared.problem.used >= _WORTH_A_PILOT and prepared.spec.random is None:
             pilot = search(jax.device_put(_thinned(prepared.problem), may_alias=True), start, 20, 0)
-            start = start if fitting.is_weak(pilot.optimum, setup.reach) else pilot.optimum.theta
+            if not fitting.is_weak(pilot.optimum, setup.reach):
+                start = np.asarray(pilot.optimum.theta)
     return search(prepared.on_device, start, max_steps or MAX_STEPS, restarts)
 
 

@@ -11,15 +11,15 @@ from rrbayes.core.clusters import cluster_effects, cluster_logliks
 from rrbayes.core.factors import RandomEffects
 from rrbayes.errors import FitError, InputError
 from rrbayes.precision import float64
-from rrbayes.survey import estimation
-from rrbayes.survey.estimation import Solution
+from rrbayes.survey.fitted import estimation
+from rrbayes.survey.fitted.estimation import Solution
+from rrbayes.survey.fitted.profile import limits
 from rrbayes.survey.prepare import Prepared
-from rrbayes.survey.profile import limits
 from rrbayes.tables import critical_value, estimate_table, wald_table
 
 if TYPE_CHECKING:
     from rrbayes.core.fitting import Setup
-    from rrbayes.survey.fit import Fit
+    from rrbayes.survey.fitted.fit import Fit
 
 MAX_NODES = 250
 _logliks, _effects = jax.jit(cluster_logliks), jax.jit(cluster_effects)

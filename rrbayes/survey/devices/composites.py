@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 
 from rrbayes.errors import InputError, listing
-from rrbayes.survey import columns
-from rrbayes.survey.answers import Coding, spelling
-from rrbayes.survey.design import (
+from rrbayes.survey.devices.answers import Coding, spelling
+from rrbayes.survey.devices.design import (
     Design,
     Probability,
     Unknown,
@@ -20,6 +19,7 @@ from rrbayes.survey.design import (
     resolve,
     shown,
 )
+from rrbayes.tabular import columns
 
 
 def check_design(design: object) -> Design:

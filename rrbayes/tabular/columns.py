@@ -9,8 +9,8 @@ import pandas as pd
 from pandas.api import types
 
 from rrbayes.errors import InputError, listing
-from rrbayes.frames import as_frame as as_frame
-from rrbayes.frames import categories as categories
+from rrbayes.tabular.frames import as_frame as as_frame
+from rrbayes.tabular.frames import categories as categories
 
 Column = np.ndarray | pd.Categorical
 

@@ -11,17 +11,17 @@ import pandas as pd
 from rrbayes.core.fitting import Setup
 from rrbayes.core.verdict import Status
 from rrbayes.errors import InputError, warn
-from rrbayes.survey import effects, goodness, hypotheses, multilevel, report
-from rrbayes.survey.bootstrap import Bootstrap, bootstrap
-from rrbayes.survey.effects import Kind
-from rrbayes.survey.estimation import Solution, on_flat
-from rrbayes.survey.information import Information, decompose
+from rrbayes.survey.fitted import effects, goodness, hypotheses, multilevel, report
+from rrbayes.survey.fitted.bootstrap import Bootstrap, bootstrap
+from rrbayes.survey.fitted.effects import Kind
+from rrbayes.survey.fitted.estimation import Solution, on_flat
+from rrbayes.survey.fitted.information import Information, decompose
+from rrbayes.survey.fitted.natural import DeltaMethod
+from rrbayes.survey.fitted.prediction import predict
+from rrbayes.survey.fitted.profile import profile_table
 from rrbayes.survey.moments import unconstrained
-from rrbayes.survey.natural import DeltaMethod
 from rrbayes.survey.populations import population
-from rrbayes.survey.prediction import predict
 from rrbayes.survey.prepare import Prepared
-from rrbayes.survey.profile import profile_table
 from rrbayes.tables import Summarised, Summary, estimate_table
 
 

@@ -7,12 +7,12 @@ import pandas as pd
 from scipy import special
 
 from rrbayes.errors import InputError, check_integer, check_option
-from rrbayes.survey import columns
-from rrbayes.survey.estimation import state_chances
-from rrbayes.survey.hypotheses import check_likelihood
+from rrbayes.survey.fitted.estimation import state_chances
+from rrbayes.survey.fitted.hypotheses import check_likelihood
+from rrbayes.tabular import columns
 
 if TYPE_CHECKING:
-    from rrbayes.survey.fit import Fit
+    from rrbayes.survey.fitted.fit import Fit
 
 
 def answer_chances(fit: "Fit") -> np.ndarray:

@@ -13,11 +13,11 @@ from rrbayes.core.likelihood import Problem
 from rrbayes.core.verdict import Status, verdict
 from rrbayes.errors import FitError, InputError, check_integer, check_level
 from rrbayes.precision import float64
-from rrbayes.survey.natural import natural_names, natural_values
+from rrbayes.survey.fitted.natural import natural_names, natural_values
 from rrbayes.tables import Summarised, Summary, estimate_table
 
 if TYPE_CHECKING:
-    from rrbayes.survey.fit import Fit
+    from rrbayes.survey.fitted.fit import Fit
 
 
 @dataclass(frozen=True, repr=False)

@@ -15,9 +15,9 @@ from numpy.typing import ArrayLike
 
 from rrbayes.errors import InputError, listing
 from rrbayes.noise.secrecy import secret_uniforms
-from rrbayes.survey import columns
-from rrbayes.survey.answers import YES_NO, Coding
+from rrbayes.survey.devices.answers import YES_NO, Coding
 from rrbayes.tables import Summary
+from rrbayes.tabular import columns
 
 MAX_STATES = 256
 MAX_CELLS = 50_000_000

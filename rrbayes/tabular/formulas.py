@@ -53,13 +53,18 @@ def without_groups(formula: str) -> tuple[str, list[tuple[Terms, str]]]:
     return rest + " 1" * rest.rstrip().endswith("~") if bars else formula, bars
 
 
+def sides(formula: str, argument: str) -> tuple[str, Terms]:
+    """The text on the left of a formula, and its right side."""
+    pieces = _pieces(formula, "~") if isinstance(formula, str) else []
+    if len(pieces) != 2 or not all(name.strip(" `") for name in _pieces(pieces[0], "+")):
+        raise InputError(f"{argument}={formula!r} must be a formula such as 'y ~ 1' or 'y ~ age'.")
+    return pieces[0], right_side(pieces[1])
+
+
 def split(formula: str, argument: str) -> tuple[list[str], Terms]:
     """The column names on the left of a formula, and its right side."""
-    sides = _pieces(formula, "~") if isinstance(formula, str) else []
-    names = [name.strip().strip("`") for name in _pieces(sides[0], "+")] if sides else []
-    if len(sides) != 2 or not all(names):
-        raise InputError(f"{argument}={formula!r} must be a formula such as 'y ~ 1' or 'y ~ age'.")
-    return names, right_side(sides[1])
+    left, terms = sides(formula, argument)
+    return [name.strip().strip("`") for name in _pieces(left, "+")], terms
 
 
 @lru_cache(maxsize=256)
@@ -79,7 +84,7 @@ def right_side(text: str) -> Terms:
         raise InputError(f"'~ {text}' must list at least one term, such as '~ 1' or '~ age + sex'.")
     terms = tuple(formula)
     factors = [factor for term in terms for factor in term.factors]
-    reads = {factor: _variables(factor) for factor in factors}
+    reads = {factor: factor_variables(factor) for factor in factors}
     bare = {f for f in factors if f.eval_method is Factor.EvalMethod.LOOKUP}
     coded = {f for f in factors if re.fullmatch(r"C\((`[^`]*`|\w+)(,.*)?\)", f.expr)}
     return Terms(
@@ -98,7 +103,7 @@ def right_side(text: str) -> Terms:
 
 def is_smooth(terms: Terms, variable: str) -> bool:
     """Whether the terms are sure to have no jump in `variable`."""
-    factors = (f for term in terms.terms for f in term.factors if variable in _variables(f))
+    factors = (f for term in terms.terms for f in term.factors if variable in factor_variables(f))
     nodes = (
         node for f in factors if f.eval_method is Factor.EvalMethod.PYTHON for node in _nodes(f)
     )
@@ -110,7 +115,7 @@ def is_smooth(terms: Terms, variable: str) -> bool:
 
 
 def term_variables(term: Term) -> set[str]:
-    return {name for factor in term.factors for name in _variables(factor)}
+    return {name for factor in term.factors for name in factor_variables(factor)}
 
 
 def _as_python(text: str) -> str:
@@ -137,7 +142,7 @@ def _nodes(factor: Factor) -> list[ast.AST]:
     return list(ast.walk(ast.parse(source)))
 
 
-def _variables(factor: Factor) -> list[str]:
+def factor_variables(factor: Factor) -> list[str]:
     # formulaic's own list leaves out the arguments of stateful transforms such as scale().
     if factor.eval_method is not Factor.EvalMethod.PYTHON:
         return [factor.expr] if factor.eval_method is Factor.EvalMethod.LOOKUP else []

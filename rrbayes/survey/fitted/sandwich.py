@@ -8,9 +8,9 @@ import numpy as np
 
 from rrbayes.core.information import device_score_covariance, scores_at
 from rrbayes.precision import float64
-from rrbayes.survey.matrices import padded
+from rrbayes.survey.padding import padded
 from rrbayes.survey.prepare import Prepared
-from rrbayes.survey.sampling import Sample
+from rrbayes.survey.variance import Sample
 
 _scores = jax.jit(scores_at, static_argnums=2)
 _device = partial(jax.jit, static_argnums=(2, 3))(device_score_covariance)

@@ -11,7 +11,7 @@ import pandas as pd
 from rrbayes.core.estimands import Linearised
 from rrbayes.core.factors import Predictors
 from rrbayes.core.information import row_gradients
-from rrbayes.core.intervals import Estimates, Measured, fitted_shares
+from rrbayes.core.intervals import Estimates, Measured, effective_size, fitted_shares
 from rrbayes.core.likelihood import (
     Problem,
     log_prior_state,
@@ -19,11 +19,11 @@ from rrbayes.core.likelihood import (
 )
 from rrbayes.core.verdict import NEGLIGIBLE
 from rrbayes.errors import InputError, check_option
-from rrbayes.survey import columns
-from rrbayes.survey.matrices import in_pieces
-from rrbayes.survey.natural import DeltaMethod, as_table, device_variance
+from rrbayes.survey.fitted.natural import DeltaMethod, as_table, device_variance
+from rrbayes.survey.padding import in_pieces
 from rrbayes.survey.populations import Population
 from rrbayes.survey.prepare import Prepared
+from rrbayes.tabular import columns
 
 _GRADIENT_CELLS = 2**20
 
@@ -117,7 +117,9 @@ def _shares(
     matrices = (problem.rows.matrices[factor.parts[0]] for factor in prepared.spec.traits)
     estimates = fitted_shares(
         Measured.of(fitted, inside, delta.covariance, delta.flat),
-        delta.effective_size([x[..., :used].mean(0).T for x in matrices])[:, None],
+        effective_size(
+            prepared.respondents.effective_n, [x[..., :used].mean(0).T for x in matrices]
+        ),
         z,
         (0.0, 0.0) if device is None else device,
         cautious=device is not None and prepared.is_saturated and delta.flexible,

@@ -1,0 +1,1 @@
+"""Randomizing devices: what each hidden state answers, and how answers are recorded."""

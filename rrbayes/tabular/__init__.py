@@ -1,0 +1,1 @@
+"""Users' tables: reading their columns, and turning formulas into model matrices."""
