@@ -14,6 +14,7 @@ nav:
       - command-line.md
       - plots.md
       - saving.md
+      - limits.md
   - Surveys:
       - designs.md
       - surveys.md

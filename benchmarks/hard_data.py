@@ -1,6 +1,6 @@
-"""Seeded hard data sets, each fitted and checked against a slow multi-start search in SciPy.
+"""Seeded hard data sets, each fitted and checked against a slow search of its likelihood.
 
-python benchmarks/hard_data.py [count]
+python benchmarks/hard_data.py [first seed]
 """
 
 import sys
@@ -78,9 +78,12 @@ def outcome(seed):
     data, a, b, rng = hard_survey(seed)
     try:
         fit = rb.Model("y ~ x + g", rb.designs.binary(p_yes_if_trait=b, p_yes_if_not=a)).fit(data)
-    except rb.RRBayesError:
-        return "named error"
-    if not np.isfinite(fit.prevalence().to_numpy()).all():
+    except rb.RRBayesError as error:
+        if "no finite maximum" not in str(error):
+            return "error: terms"
+        return "error: step" if reference(data, a, b, rng)[1] else "error: nearly a step"
+    fit.summary()
+    if not np.isfinite(pd.concat([fit.prevalence(), fit.prevalence(by="g")]).to_numpy()).all():
         return "WRONG: NaN table"
     best, is_step = reference(data, a, b, rng)
     if best < fit.loglik + 1e-4:
@@ -91,7 +94,8 @@ def outcome(seed):
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     tally = {name: Counter() for name in TROUBLES}
-    for seed in range(int(sys.argv[1]) if sys.argv[1:] else 1000):
+    first = int(sys.argv[1]) if sys.argv[1:] else 0
+    for seed in range(first, first + 1000):
         found = outcome(seed)
         tally[list(TROUBLES)[seed % len(TROUBLES)]][found] += 1
         if found.startswith("WRONG"):

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from rrbayes.survey.amounts import unscramble
     from rrbayes.survey.associations import correlation
     from rrbayes.survey.comparison import compare
-    from rrbayes.survey.devices.design import unknown
+    from rrbayes.survey.devices.probabilities import unknown
     from rrbayes.survey.moments import moments
     from rrbayes.survey.sampling import Survey
 
@@ -80,7 +80,7 @@ _MEMBERS = {
     "save": "saving",
     "simulate": "studies.simulation",
     "simulate_masking": "studies.masking",
-    "unknown": "survey.devices.design",
+    "unknown": "survey.devices.probabilities",
     "unmask": "masking",
     "unscramble": "survey.amounts",
 }

@@ -17,7 +17,8 @@ from numpy.typing import ArrayLike
 from rrbayes.errors import InputError, check_integer, check_option, listing
 from rrbayes.survey.devices.answers import YES_NO, Coding
 from rrbayes.survey.devices.composites import Arms, Joint, Noncompliance, check_design
-from rrbayes.survey.devices.design import MAX_STATES, Design, Device, Probability, unknown
+from rrbayes.survey.devices.design import MAX_STATES, Design, Device
+from rrbayes.survey.devices.probabilities import Probability, unknown
 
 __all__ = [
     "Design",

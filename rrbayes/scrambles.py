@@ -8,7 +8,7 @@ from typing import Any
 
 from rrbayes.errors import InputError
 from rrbayes.noise.affine import MeanAndSd, mean_and_sd
-from rrbayes.survey.devices.design import checked
+from rrbayes.survey.devices.probabilities import checked
 from rrbayes.survey.devices.scramble import Scramble
 
 __all__ = [

@@ -1,6 +1,7 @@
 """The population that a study samples: its covariates, and both models prepared on them."""
 
 import copy
+import inspect
 import re
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
@@ -50,6 +51,10 @@ def read_covariates(
     if not needed_columns(specs) and all(spec.family != "categorical" for spec in specs):
         raise InputError("covariates= is given, but no formula or design reads a column of it.")
     if callable(covariates):
+        try:
+            inspect.signature(covariates).bind(None, None)
+        except TypeError:
+            raise InputError("A function for covariates= must take (rng, size).") from None
         covariates = covariates(np.random.default_rng(seed), POOL)
     return columns.as_frame(covariates)
 

@@ -10,7 +10,7 @@ import pandas as pd
 from rrbayes.errors import FitError, InputError
 from rrbayes.noise.affine import Affine
 from rrbayes.survey.basis import Basis
-from rrbayes.survey.devices.design import Values, resolve
+from rrbayes.survey.devices.probabilities import Values, resolve
 from rrbayes.survey.devices.scramble import Scramble
 from rrbayes.survey.sampling import Survey, read_weights
 from rrbayes.survey.variance import Sample

@@ -16,7 +16,8 @@ from rrbayes.core.links import BINARY_LINKS, ORDINAL, Link, logit_for
 from rrbayes.errors import InputError, check_option, listing
 from rrbayes.survey.devices.answers import AnswerMap
 from rrbayes.survey.devices.composites import Joint, Noncompliance, check_design
-from rrbayes.survey.devices.design import Design, Unknown, check_size
+from rrbayes.survey.devices.design import Design, check_size
+from rrbayes.survey.devices.probabilities import Unknown
 from rrbayes.tabular import formulas
 from rrbayes.tabular.columns import Column
 from rrbayes.tabular.formulas import Terms

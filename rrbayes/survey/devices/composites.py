@@ -9,12 +9,11 @@ import pandas as pd
 
 from rrbayes.errors import InputError, listing
 from rrbayes.survey.devices.answers import Coding, spelling
-from rrbayes.survey.devices.design import (
-    Design,
+from rrbayes.survey.devices.design import Design, check_size
+from rrbayes.survey.devices.probabilities import (
     Probability,
     Unknown,
     Values,
-    check_size,
     checked,
     resolve,
     shown,

@@ -6,7 +6,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -16,39 +15,19 @@ from numpy.typing import ArrayLike
 from rrbayes.errors import InputError, listing
 from rrbayes.noise.secrecy import secret_uniforms
 from rrbayes.survey.devices.answers import YES_NO, Coding
+from rrbayes.survey.devices.probabilities import (
+    Probability,
+    Unknown,
+    Values,
+    checked,
+    resolve,
+    shown,
+)
 from rrbayes.tables import Summary
 from rrbayes.tabular import columns
 
 MAX_STATES = 256
 MAX_CELLS = 50_000_000
-
-
-@dataclass(frozen=True, eq=False)
-class Unknown:
-    """The probability of a hidden event, to be estimated. See `unknown`."""
-
-    formula: str = "1"
-    name: str | None = None
-
-    def __repr__(self) -> str:
-        return "unknown()" if self.formula == "1" else f"unknown({self.formula!r})"
-
-
-def unknown(formula: str = "1", *, name: str | None = None) -> Unknown:
-    """A design probability to estimate, perhaps with covariates on the logit scale.
-
-    It is the chance of one hidden event per respondent, such as having the unrelated trait. Pass
-    the same object wherever that same event acts. Results call it `name`, by default the keyword
-    that it was passed as.
-    """
-    if not isinstance(formula, str):
-        raise InputError(f"unknown() takes a formula such as '~ age', not {formula!r}.")
-    return Unknown(formula, name)
-
-
-Probability = float | str | Unknown
-# The columns of each distinct setting, and each unknown's value.
-Values = Mapping[str | Unknown, Any]
 
 
 @dataclass(frozen=True)
@@ -327,33 +306,6 @@ class Device(Design):
     def _apply(self, given: Mapping[str, np.ndarray], settings: int) -> np.ndarray:
         rows = self.rule(**given)
         return np.array([[np.broadcast_to(cell, settings) for cell in row] for row in rows], float)
-
-
-def checked(keyword: str, value: Any) -> Probability:
-    if isinstance(value, str | Unknown):
-        return value
-    if isinstance(value, Real) and 0 <= float(value) <= 1:
-        return float(value)
-    got = repr(value) if np.ndim(value) == 0 else f"<{type(value).__name__}>"
-    raise InputError(
-        f"{keyword}={got} is not a probability. Give a number from 0 to 1, the name of a column "
-        "that holds one for each row, or rb.unknown()."
-    )
-
-
-def resolve(keyword: str, part: Probability, values: Values, settings: int) -> np.ndarray:
-    """A probability's value in each setting."""
-    found = np.broadcast_to(values[part] if isinstance(part, str | Unknown) else part, settings)
-    if (bad := (found < 0) | (found > 1)).any():
-        raise InputError(
-            f"Column {part!r} holds {found[bad][0]:g}, but {keyword} must lie from 0 to 1. "
-            "Give probabilities, not percentages or codes."
-        )
-    return found
-
-
-def shown(part: Probability) -> str:
-    return f"{part:.4g}" if isinstance(part, float) else repr(part)
 
 
 def check_size(states: int, answers: int, settings: int) -> None:

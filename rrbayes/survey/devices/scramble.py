@@ -10,7 +10,7 @@ import numpy as np
 from rrbayes.errors import InputError
 from rrbayes.noise import Noise, as_noise, uniform_mixture
 from rrbayes.noise.affine import Affine, MeanAndSd, mean_and_sd
-from rrbayes.survey.devices.design import Unknown, checked
+from rrbayes.survey.devices.probabilities import Unknown, checked
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
