@@ -257,6 +257,7 @@ SLOPE = rb.Model("y ~ x", FORCED)
         ({"model": COUNTS}, "does not fix all 3"),
         ({"model": COUNTS, "generating": PLAIN}, "count outcome 'z'"),
         ({"model": SLOPE}, "Pass covariates="),
+        ({"model": SLOPE, "covariates": lambda n: {"x": range(n)}}, "must take .rng, size"),
         ({"model": SLOPE, "covariates": {"x": [1, 2, None]}}, "1 row.* with a blank"),
         ({"model": FORCED}, "must be a Model"),
         ({"generating": rb.Model("y ~ 1", rb.designs.direct(categories=3))}, "same answers"),
