@@ -16,7 +16,7 @@ from rrbayes.core.solver import Optimum
 # A step is worth looking for when some row's linear predictor has a standard error above this.
 DOUBTFUL = 1.0
 _ROWS_SORTED = 200_000
-_FAR = 1e4
+_FAR = 1e12
 # The search gives up if its first tries leave this much log-likelihood to gain.
 _HOPELESS, _FIRST_TRIES = 12.0, 8
 
@@ -37,16 +37,21 @@ def is_beaten_by_step(optimum: Optimum, problem: Problem, reach: Array) -> Array
     """
     x, weight = problem.rows.matrices[0][0], problem.rows.weight
     own, *others = linear_predictors(optimum.theta, problem)
-    low, high = (
-        # The floor keeps sums exact where the design rules an answer out.
-        weight * jnp.maximum(marginalise(log_joint((0 * own + end, *others), problem))[0], -_FAR)
-        for end in (-_FAR, _FAR)
-    )
-    gain, needed = high - low, optimum.value - low.sum() + 1e-6
+
+    def logliks(predictor: Array) -> Array:
+        return marginalise(log_joint((predictor, *others), problem))[0]
+
+    # Without an intercept, a row of zeros stays where it is.
+    movable = (weight > 0) & x.any(0)
+    ends = jnp.stack([logliks(jnp.full_like(own, end)) for end in (-_FAR, _FAR)])
+    changes = jnp.where(movable, weight * (ends - logliks(own)), 0)
+    # No step recovers from a greater loss, and this floor keeps sums exact beside a log of 0.
+    low, high = jnp.maximum(changes, -1 - jnp.maximum(changes.max(0), 0).sum())
+    gain, needed = high - low, 1e-6 - low.sum()
     terms, lines = len(x), max(1, 3 * (len(x) - 3))
     scatter = jnp.asarray(np.random.default_rng(0).normal(size=(251, terms)))
-    nearest = jnp.argsort(jnp.where(weight > 0, jnp.abs(own[0, 0]), jnp.inf))
-    used = (weight > 0).sum()
+    nearest = jnp.argsort(jnp.where(movable, jnp.abs(own[0, 0]), jnp.inf))
+    used = movable.sum()
     tries = jnp.minimum(2 * used, _ROWS_SORTED // (lines * used)) * is_weak(
         optimum, reach, DOUBTFUL
     )

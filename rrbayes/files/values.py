@@ -4,6 +4,7 @@ import datetime
 import re
 import unicodedata
 from collections.abc import Hashable, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -20,9 +21,8 @@ _UNIT = re.compile(r"(?<![\d.,])[$€£¥]\s?(?=[-(\d])|(?<=\d)\s?[$€£¥%]$")
 _GROUPING = {".": ",' ", ",": ".' "}  # what may part the thousands, by decimal mark
 _NUMBERS = {
     decimal: re.compile(
-        rf"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{group}]\d{{3}})+)(?:[{decimal}]\d+)?|[{decimal}]\d+)"
-        r"(?:[eE][-+]?\d+)?",
-        re.ASCII,
+        rf"[-+]?(?:(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{group}][0-9]{{3}})+)(?:[{decimal}][0-9]+)?"
+        rf"|[{decimal}][0-9]+)(?:[eE][-+]?[0-9]+)?"
     )
     for decimal, group in _GROUPING.items()
 }
@@ -108,7 +108,7 @@ class _Column:
         self.codes, self.cells = pd.factorize(series.to_numpy())
         numbers = _bare_readings(self.cells)
         bare = np.where(np.isnan(numbers["."]), numbers[","], numbers["."])
-        blank = np.isin(bare, [code for code in declared if isinstance(code, int | float)])
+        blank = np.isin(bare, [code for code in declared if isinstance(code, Real)])
         self.is_present = ~blank
         for k in np.flatnonzero(np.isnan(bare)).tolist():
             cell = self.cells[k]

@@ -156,7 +156,8 @@ def _design(formula: str, data: pd.DataFrame, masked: list[Hashable]) -> _Design
         raise InputError(f"{listing(missing)} has missing values. Use .dropna(subset=...).")
     (x, built), (y, outcome) = (Encoding.learn(side, {}, variables, len(data)) for side in sides)
     # A formula would read `y - x` as y without x.
-    if len(outcome) != 1 or sides[1].variables != formulas.right_side(f"I({left})").variables:
+    as_arithmetic = formulas.right_side(f"I({left})") if "-" in left else sides[1]
+    if len(outcome) != 1 or sides[1].variables != as_arithmetic.variables:
         raise InputError(f"The outcome in {formula!r} must be one column of numbers.")
     values = np.array([np.broadcast_to(own[0], len(data)) for own in (*built, *outcome)]).T
 

@@ -53,7 +53,9 @@ def numbers(series: pd.Series) -> np.ndarray:
 def covariate(series: pd.Series, as_category: bool = False) -> Column:
     """Numbers as numbers and text as categories, unless the text looks like damaged numbers."""
     dtype = series.dtype
-    if types.is_numeric_dtype(dtype):
+    # Floats would merge long ids.
+    is_long_id = as_category and dtype.kind in "iu" and bool((series.abs() > 2**53).any())
+    if types.is_numeric_dtype(dtype) and not is_long_id:
         return numbers(series)
     if as_category or isinstance(dtype, pd.CategoricalDtype):
         return categories(series)

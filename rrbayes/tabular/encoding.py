@@ -14,7 +14,7 @@ from formulaic.errors import DataMismatchWarning, FormulaicError
 
 from rrbayes.errors import FitError, InputError, RRBayesError, listing
 from rrbayes.tabular.columns import Column, in_use
-from rrbayes.tabular.formulas import Terms, term_variables
+from rrbayes.tabular.formulas import Terms, term_variables, whole_variables
 
 MAX_TERMS = 500
 _TRIAL_ROWS = 1000
@@ -153,7 +153,7 @@ class Encoding:
 def _check_levels(terms: Terms, levels: Mapping[str, pd.Index]) -> None:
     least = 0
     for term in terms.terms:
-        sizes = [len(levels[name]) for name in term_variables(term) if name in levels]
+        sizes = [len(levels[name]) for name in whole_variables(term) if name in levels]
         if (width := math.prod(sizes)) > MAX_TERMS:
             raise InputError(
                 f"The term {str(term)!r} has {width:,} levels, and the limit is {MAX_TERMS}. If "

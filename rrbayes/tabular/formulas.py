@@ -20,6 +20,7 @@ _SMOOTH = re.split(
     "I Q center scale standardize poly bs cr cs cc log log2 log10 log1p exp sqrt power square "
     "abs maximum minimum clip sin cos tanh arcsinh",
 )
+_CODED = r"C\((`[^`]*`|\w+)(,.*)?\)"
 _QUOTED = r"""`[^`]*`|"[^"]*"|'[^']*'"""
 _DOTTED = r"(?<![\w.])[^\W\d]\w*(?:\.\w+)+(?![\w.]|\s*\()"
 
@@ -86,7 +87,7 @@ def right_side(text: str) -> Terms:
     factors = [factor for term in terms for factor in term.factors]
     reads = {factor: factor_variables(factor) for factor in factors}
     bare = {f for f in factors if f.eval_method is Factor.EvalMethod.LOOKUP}
-    coded = {f for f in factors if re.fullmatch(r"C\((`[^`]*`|\w+)(,.*)?\)", f.expr)}
+    coded = {f for f in factors if re.fullmatch(_CODED, f.expr)}
     return Terms(
         text,
         terms,
@@ -116,6 +117,13 @@ def is_smooth(terms: Terms, variable: str) -> bool:
 
 def term_variables(term: Term) -> set[str]:
     return {name for factor in term.factors for name in factor_variables(factor)}
+
+
+def whole_variables(term: Term) -> set[str]:
+    """Those that enter the term as they are or inside C(), and so with all their levels."""
+    lookup = Factor.EvalMethod.LOOKUP
+    whole = (f for f in term.factors if f.eval_method is lookup or re.fullmatch(_CODED, f.expr))
+    return {name for factor in whole for name in factor_variables(factor)}
 
 
 def _as_python(text: str) -> str:

@@ -53,7 +53,7 @@ def as_pandas(values: Any) -> Any:
 
 def categories(series: pd.Series) -> pd.Categorical:
     """The column's levels, sorted unless declared, whatever their case or surrounding spaces."""
-    if series.dtype.kind in "iuf":
+    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "iuf":
         codes, found = pd.factorize(series, sort=True)
         return pd.Categorical.from_codes(codes, pd.Index(found.tolist()), validate=False)
     if isinstance(series.dtype, pd.CategoricalDtype):

@@ -115,3 +115,10 @@ def test_missing_codes_among_numbers_with_and_without_units(tmp_path):
         table[["a", "b"]].to_numpy().T, [[1.5, *[np.nan] * 3], [2, np.nan, 3, -1]]
     )
     assert list(table.c.dropna()) == ["5%", "4", "3"]
+
+
+def test_numpy_missing_codes_and_full_width_digits(tmp_path):
+    wide = "\N{FULLWIDTH DIGIT TWO}\N{FULLWIDTH DIGIT FIVE}"
+    (tmp_path / "a.csv").write_text(f"age,y\n31,1\n99,0\n{wide},1\n", encoding="utf-8")
+    table = rb.read_table(tmp_path / "a.csv", missing=np.array([99]))
+    np.testing.assert_equal(table["age"].to_numpy(), [31, np.nan, 25])

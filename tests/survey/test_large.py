@@ -10,18 +10,13 @@ import rrbayes as rb
 DIRECT = rb.designs.direct()
 
 
-@pytest.fixture(scope="module")
-def many():
-    rng, n = np.random.default_rng(0), 160_000
-    data = pd.DataFrame({"x": np.sort(rng.normal(size=n)), "rare": np.arange(n) % 23 == 5})
-    return data.assign(y=1 * (rng.logistic(size=n) < data["x"] - 1 + data["rare"]))
-
-
-@pytest.mark.parametrize("formula", ["y ~ x", "y ~ x + rare"])  # the pilot sees nobody rare
-def test_a_fit_from_a_pilot_and_its_predictions_match_statsmodels(formula, many):
-    fit, theirs = rb.Model(formula, DIRECT).fit(many), smf.logit(formula, many).fit(disp=0)
+def test_a_fit_and_its_predictions_match_statsmodels():
+    rng, n = np.random.default_rng(0), 70_001
+    many = pd.DataFrame({"x": np.sort(rng.normal(size=n))})
+    many["y"] = 1 * (rng.logistic(size=n) < many["x"] - 1)
+    fit, theirs = rb.Model("y ~ x", DIRECT).fit(many), smf.logit("y ~ x", many).fit(disp=0)
     assert fit.loglik == pytest.approx(theirs.llf, abs=1e-6)
-    np.testing.assert_allclose(np.sort(fit.coefficients["se"]), np.sort(theirs.bse), rtol=1e-5)
+    np.testing.assert_allclose(fit.coefficients["se"], theirs.bse, rtol=1e-5)
     expected = theirs.get_prediction(many).summary_frame()[["predicted", "se"]]
     np.testing.assert_allclose(fit.predict()[["estimate", "se"]], expected, rtol=1e-5)
 

@@ -51,3 +51,29 @@ def test_no_fit_lies_below_a_step():
                 model.fit(data)
             assert model.fit(data, prior="weak").status == "converged"
     assert 0 < fitted < 60
+
+
+def test_an_unrelated_outcome_changes_no_verdict():
+    design = rb.designs.binary(p_yes_if_not=LOW, p_yes_if_trait=HIGH)
+    alone = rb.Model("y ~ a", design)
+    beside = rb.Model("y ~ a", design, outcome="count ~ 1", family="poisson")
+    fitted = 0
+    for seed in range(20):
+        x, y = small_survey(seed)
+        data = {"a": x[:, 0], "y": y, "count": [9999, *[3] * 39]}
+        try:
+            expected = alone.fit(data).coefficients
+        except rb.FitError:
+            continue
+        np.testing.assert_allclose(beside.fit(data).coefficients[:2], expected, rtol=1e-4)
+        fitted += 1
+    assert fitted
+
+
+def test_rows_that_no_slope_can_move_take_no_side():
+    """At one half they fit badly, but no step through the origin can help them."""
+    x = np.concatenate([np.zeros((200, 2)), np.tile([[1, 0], [2, 0], [0, 1], [0, 3]], (6, 1))])
+    y = np.concatenate([np.arange(200) < 50, np.arange(24) < 12])
+    design = rb.designs.binary(p_yes_if_not=LOW, p_yes_if_trait=HIGH)
+    fit = rb.Model("y ~ 0 + a + b", design).fit({"a": x[:, 0], "b": x[:, 1], "y": y})
+    assert fit.loglik == pytest.approx(224 * np.log(0.5))

@@ -89,3 +89,25 @@ def test_a_family_that_misses_the_spread_is_flagged():
         narrow.by_state()
     assert "does not fit" in repr(narrow)
     assert wide.notes == []
+
+
+def test_codes_that_are_many_long_or_signed_zeros():
+    direct, number = rb.designs.direct(), np.arange(1200)
+    data = pd.DataFrame({"y": number % 5 < 2, "job": [f"job {k // 2}" for k in number]})
+    data["id"] = 2**60 + (number < 3)
+    data["sign"] = pd.Series(np.where(number < 3, 1, 0.0 * (-1) ** number), dtype="double[pyarrow]")
+    for by in ("id", "sign"):
+        table = rb.Model(f"y ~ C({by})", direct).fit(data).prevalence(by=by)
+        np.testing.assert_allclose(table["estimate"], [478 / 1197, 2 / 3])
+    one_job = rb.Model("y ~ I(job == 'job 2')", direct).fit(data)
+    assert one_job.predict()["estimate"][4] == pytest.approx(0.5)
+
+
+def test_outliers_that_take_over_a_state_are_flagged():
+    rng, n = np.random.default_rng(0), 20_000
+    trait, design = rng.random(n) < 0.3, rb.designs.warner(p_statement=0.8)
+    wild = rng.random(n) < 0.02
+    data = {"y": design.randomize(trait, seed=1), "z": rng.normal(size=n) * np.where(wild, 50, 1)}
+    fit = rb.Model("y ~ 1", design, outcome="z ~ 1", family="normal", scale="~ y").fit(data)
+    assert abs(fit.prevalence()["estimate"].item() - 0.3) > 0.2
+    assert "does not fit: prevalence" in " ".join(fit.notes)

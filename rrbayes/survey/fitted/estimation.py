@@ -1,6 +1,6 @@
 """Running the engines on a prepared model, and turning their verdict into a result or an error."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import jax
@@ -15,12 +15,9 @@ from rrbayes.core.verdict import Status, is_regular, moves_on_flat, verdict
 from rrbayes.errors import FitError, listing
 from rrbayes.precision import float64
 from rrbayes.survey.contradictions import contradictions
-from rrbayes.survey.padding import aligned_zeros
 from rrbayes.survey.prepare import Prepared
 
 MAX_PLAIN_STEPS = 10_000
-# A large fit starts from that of a few of its rows. A prime stride keeps clear of their patterns.
-_WORTH_A_PILOT, _PILOT_STRIDE = 150_000, 23
 
 
 @dataclass(frozen=True)
@@ -67,34 +64,10 @@ def maximum(
     """Accelerated EM, from the moment estimates unless given a `start`."""
     size = len(setup.reach)
     plane = plane or Restriction(np.eye(size), np.zeros(size))
-
-    def search(problem: Problem, start: np.ndarray, steps: int, restarts: int) -> Solution:
-        found = _accelerated(problem, setup, plane, start, steps, restarts)
-        optimum, loglik = jax.tree.map(np.array, found)
-        return Solution(optimum, float(loglik))
-
-    if start is None:
-        start = np.full(size, np.nan)
-        if prepared.problem.used >= _WORTH_A_PILOT and prepared.spec.random is None:
-            pilot = search(jax.device_put(_thinned(prepared.problem), may_alias=True), start, 20, 0)
-            if not fitting.is_weak(pilot.optimum, setup.reach):
-                start = np.asarray(pilot.optimum.theta)
-    return search(prepared.on_device, start, max_steps or MAX_STEPS, restarts)
-
-
-def _thinned(problem: Problem) -> Problem:
-    """Every `_PILOT_STRIDE`th row, in arrays of the same shape, so that nothing recompiles."""
-    count = int(problem.used) // _PILOT_STRIDE
-
-    def thin(array: np.ndarray) -> np.ndarray:
-        result = aligned_zeros(array.shape, array.dtype)
-        result[..., :count] = array[..., ::_PILOT_STRIDE][..., :count]
-        return result
-
-    rows = jax.tree.map(thin, problem.rows)
-    if rows.outcome is not None:
-        rows.outcome[count:] = rows.outcome[0]
-    return replace(problem, rows=rows, used=np.int32(count))
+    start = np.full(size, np.nan) if start is None else start
+    found = _accelerated(prepared.on_device, setup, plane, start, max_steps or MAX_STEPS, restarts)
+    optimum, loglik = jax.tree.map(np.array, found)
+    return Solution(optimum, float(loglik))
 
 
 @float64

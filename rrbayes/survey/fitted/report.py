@@ -57,13 +57,16 @@ def _design_test(fit: "Fit") -> dict[str, float] | None:
 
 
 def family_conflicts(fit: "Fit", table: pd.DataFrame) -> list[str]:
-    """Whether the means in a by-state `table` are at odds with those that assume no family."""
+    """Whether a by-state `table`'s means, or the prevalence, are at odds with the moments'."""
     respondents, spec = fit.prepared.respondents, fit.prepared.spec
     if not isinstance(spec.family, Family) or not has_unconstrained(respondents, spec):
         return []
-    means = slice(len(spec.trait.labels))
-    simple = Moments(respondents, spec.design, spec.outcome).by_state().to_numpy()[means]
-    fitted, se = table.to_numpy()[means, :2].T
+    moments, means = Moments(respondents, spec.design, spec.outcome), slice(len(spec.trait.labels))
+    table, simple = table.iloc[means], moments.by_state().to_numpy()[means]
+    if len(spec.responses) == 1:
+        table = pd.concat([table, fit.prevalence()])
+        simple = np.vstack([simple, moments.prevalence().clip(0, 1)])
+    fitted, se = table.to_numpy()[:, :2].T
     # Under the right family the fit is efficient, so the gap varies less than the moments do.
     gaps = np.nan_to_num(np.abs(fitted - simple[:, 0]) / (np.fmax(simple[:, 1], se) + 1e-300))
     if gaps.max() < 3:
@@ -72,8 +75,8 @@ def family_conflicts(fit: "Fit", table: pd.DataFrame) -> list[str]:
     return [
         f"The {spec.family.name} model of {spec.outcome!r} does not fit: {table.index[s]} = "
         f"{fitted[s]:.4g}, where moments give {simple[s, 0]:.4g} (se {simple[s, 1]:.2g}). The "
-        "hidden states absorb what a family misses, such as overdispersion, which biases the "
-        "prevalence too. Use a wider family, or rb.moments."
+        "hidden states absorb what a family misses, such as overdispersion, which biases "
+        "their means and shares. Use a wider family, or rb.moments."
     ]
 
 
