@@ -47,11 +47,11 @@ def job(name, large, floor, small=2000, **options):
     return register
 
 
-def survey(n):
+def survey(n, levels=200):
     rng = np.random.default_rng(n)
     data = pd.DataFrame(rng.normal(size=(n, 3)), columns=list("abc"))
     data["sex"] = pd.Categorical.from_codes(rng.integers(2, size=n), ["f", "m"])
-    levels = min(200, n // 200)
+    levels = min(levels, n // 100)
     data["town"] = pd.Categorical.from_codes(
         rng.integers(levels, size=n), [f"town {k:03}" for k in range(levels)]
     )
@@ -69,7 +69,7 @@ def with_outcome(n, family):
         "lognormal": lambda: rng.lognormal(np.log(mean), 0.5),
         "gamma": lambda: rng.gamma(4, mean / 4),
         "bernoulli": lambda: (rng.random(n) < mean / (3 + mean)).astype(int),
-        "categorical": lambda: rng.integers(min(30, n // 400), size=n),
+        "categorical": lambda: rng.integers(min(30, n // 150), size=n),
     }
     return data.assign(z=draw[family]())
 
@@ -111,6 +111,15 @@ def _(n):
     )
 
 
+@job("correlation", 10**6, "pandas")
+def _(n):
+    data = survey(n)[0]
+    return (
+        lambda: rb.correlation(data, {"y": FORCED}, variables=["a", "b"]),
+        lambda: data[["trait", "a", "b"]].corr(),
+    )
+
+
 @job("randomize", 10**7, "NumPy draws")
 def _(n):
     data, rng = survey(n)
@@ -123,7 +132,7 @@ def _(n):
 
 @job("fit, logit", 10**7, "statsmodels")
 @job("fit, probit", 10**6, "statsmodels", link="probit")
-@job("fit, 200 levels", 200_000, "statsmodels", terms="a + town")
+@job("fit, 200 levels", 400_000, "statsmodels", terms="a + town")
 @job(
     "fit, transformed terms", 10**6, "statsmodels", terms="a + I(a ** 2) + np.exp(c / 4) + b * sex"
 )
@@ -206,6 +215,29 @@ def _(n):
     )
 
 
+@job("fit, plain EM", 100_000, "statsmodels, a refit an iteration")
+def _(n):
+    data, model = survey(n)[0], rb.Model(f"y ~ {TERMS}", FORCED)
+    plain = seen(data)
+    refit, traces = partial(plain.model.fit, plain.params + plain.bse, disp=0), []
+    return (
+        lambda: traces.append(model.fit(data, method="em").trace),
+        lambda: [refit() for _ in traces[-1].index],
+    )
+
+
+@job("sensitivity, compare, model_table", 10**6, "statsmodels")
+def _(n):
+    data, model = survey(n)[0], rb.Model(f"y ~ {TERMS}", FORCED)
+
+    def ours():
+        fits = {"all": model.fit(data), "one": rb.Model("y ~ a", FORCED).fit(data)}
+        rb.compare(fits), rb.model_table(fits).to_latex()
+        return model.sensitivity(data, answer="no", shares=[0.02, 0.05]).to_numpy()
+
+    return ours, lambda: [seen(data, terms) for terms in ["a", *[TERMS] * 3]]
+
+
 def grouped(n):
     data, rng = survey(n)
     data["school"] = rng.integers(n // 40, size=n)
@@ -221,19 +253,19 @@ def _(n):
     return lambda: model.fit(data).summary(), lambda: [plain.fit(disp=0) for _ in range(15)]
 
 
-def fitted(n, terms=TERMS):
-    data = survey(n)[0]
+def fitted(n, terms=TERMS, levels=200):
+    data = survey(n, levels)[0]
     return data, rb.Model(f"y ~ {terms}", FORCED).fit(data), seen(data, terms)
 
 
 @job("predict", 10**6, "statsmodels")
-@job("predict, 200 levels", 200_000, "statsmodels", terms="a + town")
+@job("predict, 200 levels", 400_000, "statsmodels", terms="a + town")
 def _(n, **options):
     data, fit, plain = fitted(n, **options)
     return lambda: fit.predict(data), lambda: plain.get_prediction(data).summary_frame()
 
 
-@job("prevalence by 200 groups", 200_000, "statsmodels")
+@job("prevalence by 200 groups", 400_000, "statsmodels")
 def _(n):
     data, fit, plain = fitted(n, "a + town")
 
@@ -246,7 +278,7 @@ def _(n):
 
 
 @job("effects", 10**6, "statsmodels")
-@job("effects, 200 levels", 40_000, "statsmodels", terms="a + town")
+@job("effects, 50 levels", 100_000, "statsmodels", terms="a + town", levels=50)
 def _(n, **options):
     _, fit, plain = fitted(n, **options)
     return fit.effects, lambda: plain.get_margeff(dummy=True).margeff_se.tolist()
@@ -290,27 +322,27 @@ def passes(plain, count):
 
 
 @job("posterior, NUTS", 20_000, "NumPy, 8 passes a draw", count=8 * 8000)
-@job("posterior, Laplace", 200_000, "NumPy, 2 passes a draw", method="laplace", count=2 * 4000)
-@job("posterior, Optax", 200_000, "NumPy, 2 passes a draw", method="variational", count=2 * 4000)
-@job("posterior, 50 levels", 10_000, "NumPy, 8 passes a draw", count=8 * 8000, terms="a + town")
+@job("posterior, Laplace", 100_000, "NumPy, 2 passes a draw", method="laplace", count=2 * 4000)
+@job("posterior, Optax", 100_000, "NumPy, 2 passes a draw", method="variational", count=2 * 4000)
+@job("posterior, 20 levels", 20_000, "NumPy, 8 passes a draw", count=8 * 8000, terms="a + town")
 def _(n, count, method="nuts", terms=TERMS):
-    data, model = survey(n)[0], rb.Model(f"y ~ {terms}", FORCED)
+    data, model = survey(n, 20)[0], rb.Model(f"y ~ {terms}", FORCED)
     return (
         lambda: model.sample(data, method=method, seed=1).summary(),
         passes(seen(data, terms), count),
     )
 
 
-@job("posterior, random intercept", 8000, "NumPy, 32 passes a draw", small=800)
+@job("posterior, random intercept", 6000, "NumPy, 32 passes a draw", small=400)
 def _(n):
     data, model = grouped(n), rb.Model(f"y ~ {TERMS} + (1 | school)", FORCED)
     return lambda: model.sample(data, seed=1).summary(), passes(seen(data), 32 * 6000)
 
 
-@job("posterior's predictions", 50_000, "NumPy, 2 passes a draw", table="predict", count=2)
-@job("posterior's effects", 50_000, "NumPy, 8 passes a draw", table="effects", count=8)
-@job("posterior's LOO", 50_000, "NumPy, 4 passes a draw", table="loo", count=4)
-@job("posterior's check", 50_000, "NumPy, 1 pass a draw", table="check", count=1)
+@job("posterior's predictions", 30_000, "NumPy, 2 passes a draw", table="predict", count=2)
+@job("posterior's effects", 30_000, "NumPy, 8 passes a draw", table="effects", count=8)
+@job("posterior's LOO", 30_000, "NumPy, 4 passes a draw", table="loo", count=4)
+@job("posterior's check", 30_000, "NumPy, 1 pass a draw", table="check", count=1)
 def _(n, table, count):
     data = survey(n)[0]
     posterior = rb.Model(f"y ~ {TERMS}", FORCED).sample(data, method="laplace", seed=1)
@@ -325,8 +357,22 @@ def _(n):
     truth = {": ".join(k): v for k, v in model.fit(data).coefficients["estimate"].items()}
     plain = seen(data, "a + b").model
     return (
-        lambda: rb.simulate(model, truth, n, 200, "ml", covariates=data[["a", "b"]], seed=1),
+        lambda: rb.simulate(model, truth, n, 200, "ml", covariates=data, progress=False),
         lambda: [plain.fit(disp=0) for _ in range(2 * 200)],
+    )
+
+
+@job("simulate masking, 10 samples", 10**6, "NumPy draws and quantiles")
+def _(n):
+    law, rng, levels = stats.lognorm(0.5), np.random.default_rng(0), np.linspace(0, 1, 101)
+    return (
+        lambda: rb.simulate_masking(
+            law, NOISE, n=n, replicates=10, methods="spline", progress=False
+        ),
+        lambda: [
+            np.quantile(law.rvs(n, random_state=rng) * rng.uniform(0.5, 1.5, n), levels)
+            for _ in range(10)
+        ],
     )
 
 
@@ -429,6 +475,15 @@ def _(n):
     )
 
 
+@job("release", 10**6, "pandas")
+def _(n):
+    true, names = masked_table(n)[0], (f"{FOLDER.name}/{n}-{k}" for k in itertools.count())
+    return (
+        lambda: rb.masking.release(true, dict.fromkeys(true, NOISE)).write(next(names)),
+        lambda: true.to_csv(next(names), index=False),
+    )
+
+
 def saved(data, ending):
     path = Path(FOLDER.name) / f"{len(data)}.{ending}"
     writers = {"csv": "to_csv", "parquet": "to_parquet", "xlsx": "to_excel", "dta": "to_stata"}
@@ -490,6 +545,7 @@ def command(arguments, floor, n):
 
 DESIGN = ["--design", "forced_response(p_forced_yes=1/6, p_forced_no=1/6)"]
 COMMANDS = {
+    "demo": ["demo"],
     "fit": ["fit", "{file}", f"y ~ {TERMS}", *DESIGN],
     "power": ["power", *DESIGN, "--prevalence", "0.05"],
     "mask": ["mask", "{file}", "{new}", "--noise", "pay=uniform(0.5, 1.5)", "--drop", "tax", "age"],
@@ -498,4 +554,5 @@ COMMANDS = {
 }
 for name, arguments in COMMANDS.items():
     floor = "data[['pay']].to_csv('out.csv')" * (name == "mask")
-    JOBS[f"rrbayes {name}"] = Job(partial(command, arguments, floor), 10**6, "imports and pandas")
+    large = 10**6 if "{file}" in arguments else 2000
+    JOBS[f"rrbayes {name}"] = Job(partial(command, arguments, floor), large, "imports and pandas")
