@@ -19,10 +19,10 @@ def float64(function: Callable[P, R]) -> Callable[P, R]:
     @wraps(function)
     def scoped(*args: P.args, **kwargs: P.kwargs) -> R:
         # pip installs it with only a warning, if it is asked for after rrbayes.
-        if jaxlib.version.__version__ == "0.10.2" and jax.default_backend() == "cpu":
+        if jaxlib.version.__version__.startswith("0.10.") and jax.default_backend() == "cpu":
             raise RRBayesError(
-                "jaxlib 0.10.2 gets some large sums wrong on a CPU. Install another version: "
-                "pip install 'jax!=0.10.2' 'jaxlib!=0.10.2'."
+                "On a CPU, jaxlib 0.10 can hang or get large sums wrong. Install another version: "
+                "pip install 'jax!=0.10.*' 'jaxlib!=0.10.*'."
             )
         with jax.enable_x64(True):
             return function(*args, **kwargs)
