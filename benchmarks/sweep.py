@@ -62,7 +62,9 @@ def measure(name):
     row["floor s"], expected = warm(floor)
     check_agreement(table, expected)
     row |= {"ratio": row["warm s"] / row["floor s"], "growth": row["warm s"] / tenth}
-    return row | {"MB": peak[0] / 1e6, "floor": job.floor}
+    row |= {"MB": peak[0] / 1e6, "floor": job.floor}
+    # A command runs in a child process, whose compilations and memory are not seen here.
+    return row | dict.fromkeys(["compiles", "MB"] * name.startswith("rrbayes"), np.nan)
 
 
 def in_own_process(name):
