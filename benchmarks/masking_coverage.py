@@ -21,7 +21,7 @@ def coverage(scenario, seeds, noise_draws):
     heights = [np.mean(np.abs(population - x) < width) / (2 * width) for x in places]
     truth = np.hstack([population.mean(), quantiles, 0.05, heights])
     names = ["mean", "q25", "q50", "q75", "q90", "top 5%", "pdf q50", "pdf q75", "check passed"]
-    hits = []
+    hits, errors, claimed = [], [], []
     for seed in seeds:
         masked = scenario.release(seed)[1]
         draws = scenario.size if noise_draws is None else noise_draws
@@ -29,7 +29,10 @@ def coverage(scenario, seeds, noise_draws):
         parts = fit.quantile_intervals(LEVELS), fit.tail_share(above=tail), fit.band(places)
         table = pd.concat([fit.mean(), *parts])
         hits.append([*((table.lower <= truth) & (truth <= table.upper)), fit.check.passed])
-    return dict(zip(names, np.mean(hits, axis=0), strict=True))
+        errors.append(parts[0]["estimate"] - quantiles)
+        claimed.append(parts[0]["se"])
+    caution = np.median(claimed, axis=0) / np.sqrt(np.mean(np.square(errors), axis=0))
+    return dict(zip(names, np.mean(hits, axis=0), strict=True)) | {"se / error": caution.mean()}
 
 
 def main(
@@ -37,7 +40,6 @@ def main(
     replicates: int = 200,
     first_seed: int = 5000,
     noise_draws: int | None = None,
-    held_out: bool = False,
 ):
     """Share of intervals that hold the population value.
 
@@ -48,7 +50,7 @@ def main(
     noise_draws
         Size of the noise sample: N by default, and 0 for the law itself.
     """
-    group = scenarios.held_out() if held_out else scenarios.baseline()
+    group = scenarios.baseline() | scenarios.held_out() | scenarios.untuned()
     seeds = range(first_seed, first_seed + replicates)
     rows = [
         {"scenario": name} | coverage(group[name], seeds, noise_draws)

@@ -83,7 +83,7 @@ def baseline():
 
 
 def held_out():
-    """Shapes and noises that played no part in setting the estimator's constants."""
+    """Shapes and noises that played no part in tuning the estimate, only its intervals."""
     triangle = rb.noise.from_distribution(stats.triang(0.5, 0.4, 1.2))
     gamma = rb.noise.from_distribution(stats.gamma(8, scale=1 / 8))
     two_point = rb.noise.discrete(values=[0.7, 1.3], weights=[0.5, 0.5])
@@ -98,6 +98,22 @@ def held_out():
         "casc_interest_triangle": _real("CASCrefmicrodata.csv", "INTVAL", triangle),
     }
     return {name: scenario for name, scenario in scenarios.items() if scenario}
+
+
+def untuned():
+    """Hard shapes and noises that played no part in tuning the intervals either."""
+    mild, wide = rb.noise.lognormal(sigma=0.2), rb.noise.lognormal(sigma=0.4)
+    wages = stats.truncnorm(-0.8, np.inf, 3, 0.5)
+
+    def two_bands(rng, n):
+        return _mixed(rng, n, [0.6, 0.4], rng.gamma(60, 1 / 3, n), rng.gamma(100, 0.4, n))
+
+    return {
+        "minimum_wage": Scenario(lambda rng, n: np.exp(wages.rvs(n, random_state=rng)), mild, 5000),
+        "ages": Scenario(lambda rng, n: rng.triangular(18, 18, 90, n), U, 2000),
+        "two_bands": Scenario(two_bands, wide, 2000),
+        "u_shape": Scenario(lambda rng, n: rng.beta(0.7, 0.7, n), mild, 1000),
+    }
 
 
 def run_peer(y, masked):

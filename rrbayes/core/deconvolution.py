@@ -22,7 +22,8 @@ _STIFFEST = 1e5
 _GIVE_UP = 8.0  # log evidence below the best at which a ladder stops
 _KEPT = 12  # spline fits that enter the average
 # Errors use a weaker penalty than the fit, to allow for detail that heavy noise hides altogether.
-_LOOSEN = 10.0
+# It is also capped: under such noise even a hard edge is fitted well by the stiffest spline.
+_LOOSEN, _STIFFEST_FOR_ERRORS = 300.0, 1.0
 _MAX_STEPS = 100
 _TOLERANCE = 1e-3
 
@@ -70,7 +71,9 @@ def deconvolve(bins: Bins, noise: NoiseTable, limits: Array, atoms: Array) -> De
 
     # Errors come from the splines alone: a mixture that fits cannot vouch for its own shape.
     scale = jnp.sqrt(weights)[:, None]
-    loose = jnp.linalg.cholesky(fits.information + jax.vmap(jnp.diag)(fits.precision / _LOOSEN))
+    cap = jnp.append(Spline.precision(_STIFFEST_FOR_ERRORS), jnp.full(len(atoms), jnp.inf))
+    weaker = jnp.minimum(fits.precision / _LOOSEN, cap)
+    loose = jnp.linalg.cholesky(fits.information + jax.vmap(jnp.diag)(weaker))
     own = solve_triangular(loose, slopes.mT, lower=True) * scale[..., None]
     scores = own @ data.chances.T / (each @ data.chances.T)[:, None]
     shifts = noise_sample_shifts(bins.cuts, edges, atoms, smooth, noise)

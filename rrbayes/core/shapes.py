@@ -33,7 +33,7 @@ class Spline(NamedTuple):
         return cls(b_splines @ _penalty()[0], _log_widths(axis))
 
     @staticmethod
-    def precision(penalty: Array) -> Array:
+    def precision(penalty: Array | float) -> Array:
         roughness = _penalty()[1]
         return jnp.where(roughness > 0, penalty * roughness, 1 / _FREE_VARIANCE)
 

@@ -170,6 +170,16 @@ def test_coverage(draws):
     assert np.mean(hits, axis=0).min() > 0.9
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("law", [stats.pareto(2.5), stats.uniform(10, 10)], ids=["pareto", "flat"])
+def test_coverage_beside_an_undeclared_edge(law):
+    q, noise, hits = np.array([0.25, 0.5, 0.75, 0.9]), rb.noise.lognormal(0.3), []
+    for seed in range(150):
+        fit = rb.unmask(rb.mask(law.rvs(3000, random_state=seed), noise, seed=seed), noise)
+        hits.append(covers(fit.quantile_intervals(q), law.ppf(q)))
+    assert np.mean(hits, axis=0).min() > 0.9
+
+
 def test_a_small_noise_sample_does_not_shrink_a_point_mass():
     shares = []
     for seed in range(40):
