@@ -91,6 +91,18 @@ def test_a_family_that_misses_the_spread_is_flagged():
     assert wide.notes == []
 
 
+def test_a_covariate_that_the_traits_formula_lacks_is_named():
+    rng, data, trait = population(0, 6000)
+    data = data.assign(y=forced(rng, trait), k=rng.poisson(np.exp(0.5 + trait + 0.3 * data["x"])))
+    without, complete = (
+        rb.Model(formula, FORCED, outcome="k ~ y + x", family="poisson").fit(data)
+        for formula in ("y ~ g", "y ~ g + x")
+    )
+    with pytest.warns(rb.DesignWarning, match="unrelated to 'x', so first add"):
+        without.by_state()
+    assert complete.notes == []
+
+
 def test_codes_that_are_many_long_or_signed_zeros():
     direct, number = rb.designs.direct(), np.arange(1200)
     data = pd.DataFrame({"y": number % 5 < 2, "job": [f"job {k // 2}" for k in number]})

@@ -74,10 +74,24 @@ def family_conflicts(fit: "Fit", table: pd.DataFrame) -> list[str]:
     s = int(gaps.argmax())
     return [
         f"The {spec.family.name} model of {spec.outcome!r} does not fit: {table.index[s]} = "
-        f"{fitted[s]:.4g}, where moments give {simple[s, 0]:.4g} (se {simple[s, 1]:.2g}). The "
-        "hidden states absorb what a family misses, such as overdispersion, which biases "
-        "their means and shares. Use a wider family, or rb.moments."
+        f"{fitted[s]:.4g}, where moments give {simple[s, 0]:.4g} (se {simple[s, 1]:.2g}). "
+        + _causes_of_misfit(spec)
     ]
+
+
+def _causes_of_misfit(spec: Specification) -> str:
+    family = (
+        "The hidden states absorb what a family misses, such as overdispersion, which biases "
+        "their means and shares. Use a wider family, or rb.moments."
+    )
+    of_trait = {name for part in spec.trait_parts for name in part.terms.variables}
+    of_outcome = {name for terms in spec.outcome_terms for name in terms.variables}
+    if not (omitted := sorted(of_outcome - of_trait - set(spec.responses))):
+        return family
+    return (
+        f"The model takes the trait to be unrelated to {listing(omitted)}, so first add that to "
+        f"the trait's formula. If the gap stays, the family may be too narrow. {family}"
+    )
 
 
 def notes(fit: "Fit") -> list[str]:
