@@ -283,6 +283,11 @@ class Specification:
         declared = {name for terms in sides for name in terms.declared_categories}
         return {n: n in declared for terms in sides for n in terms.variables if n not in self.items}
 
+    @property
+    def outcome_covariates(self) -> set[str]:
+        """The observed predictors of the outcome and its scale."""
+        return {name for terms in self.outcome_terms for name in terms.variables} - {*self.items}
+
     def assemble(self, outcome_levels: Sequence[Hashable] = ()) -> tuple[Structure, list[Part]]:
         """The static structure and its parts, given the levels of a categorical outcome."""
         parts, hidden, outcome = list(self.trait_parts), list(self.traits), None

@@ -15,6 +15,7 @@ from rrbayes.errors import InputError, listing
 from rrbayes.precision import float64
 from rrbayes.survey.contradictions import contradictions
 from rrbayes.survey.fitted import goodness
+from rrbayes.survey.fitted.effects import trait_covariates
 from rrbayes.survey.fitted.estimation import on_flat, state_chances
 from rrbayes.survey.fitted.natural import natural_names, natural_values
 from rrbayes.survey.moments import Moments, has_unconstrained
@@ -75,18 +76,17 @@ def family_conflicts(fit: "Fit", table: pd.DataFrame) -> list[str]:
     return [
         f"The {spec.family.name} model of {spec.outcome!r} does not fit: {table.index[s]} = "
         f"{fitted[s]:.4g}, where moments give {simple[s, 0]:.4g} (se {simple[s, 1]:.2g}). "
-        + _causes_of_misfit(spec)
+        + _causes_of_misfit(fit)
     ]
 
 
-def _causes_of_misfit(spec: Specification) -> str:
+def _causes_of_misfit(fit: "Fit") -> str:
     family = (
         "The hidden states absorb what a family misses, such as overdispersion, which biases "
         "their means and shares. Use a wider family, or rb.moments."
     )
-    of_trait = {name for part in spec.trait_parts for name in part.terms.variables}
-    of_outcome = {name for terms in spec.outcome_terms for name in terms.variables}
-    if not (omitted := sorted(of_outcome - of_trait - set(spec.responses))):
+    omitted = sorted(fit.prepared.spec.outcome_covariates - set(trait_covariates(fit.prepared)))
+    if not omitted:
         return family
     return (
         f"The model takes the trait to be unrelated to {listing(omitted)}, so first add that to "

@@ -178,8 +178,7 @@ def _slots(prepared: Prepared, to_theta: np.ndarray, given: Mapping[str, Any]) -
         return
     where, matrix = slices[outcome.part], np.asarray(prepared.problem.rows.matrices[outcome.part])
     states = len(spec.trait.labels)
-    covariates = {name for terms in spec.outcome_terms for name in terms.variables} - {*spec.items}
-    if not covariates and matrix.shape[:2] == (states, states):
+    if not spec.outcome_covariates and matrix.shape[:2] == (states, states):
         support = getattr(spec.family, "support", "share")
         limits = {"real": _REAL, "share": _UNIT}.get(support, _POSITIVE)
         means = np.array(outcome_layout(prepared)[0][:states])
