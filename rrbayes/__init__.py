@@ -87,6 +87,8 @@ _MEMBERS = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("rrbayes")
     if name in _MODULES:
         return import_module(f"rrbayes.{_MODULES[name]}")
     if name in _MEMBERS:

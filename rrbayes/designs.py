@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike
 from rrbayes.errors import InputError, check_integer, check_option, listing
 from rrbayes.survey.devices.answers import YES_NO, Coding
 from rrbayes.survey.devices.composites import Arms, Joint, Noncompliance, check_design
-from rrbayes.survey.devices.design import MAX_STATES, Design, Device
+from rrbayes.survey.devices.design import MAX_STATES, Design, Device, DirectQuestion
 from rrbayes.survey.devices.probabilities import Probability, unknown
 
 __all__ = [
@@ -77,8 +77,10 @@ def direct(*, categories: Categories = 2, p_denies: Probability | None = None) -
     if p_denies is not None:
         if labels != (0, 1):
             raise InputError("p_denies applies to a yes/no question. Leave categories= out.")
-        return _yes_rates("direct", lambda denies: (0, 1 - denies), p_denies=p_denies)
-    return Device("direct", lambda: np.eye(len(labels)), {}, states=labels, answers=labels)
+        return DirectQuestion(
+            "direct", lambda p_denies: [[1, 0], [p_denies, 1 - p_denies]], {"p_denies": p_denies}
+        )
+    return DirectQuestion("direct", lambda: np.eye(len(labels)), {}, states=labels, answers=labels)
 
 
 def warner(*, p_statement: Probability) -> Design:
@@ -239,7 +241,8 @@ def from_matrix(
 ) -> Design:
     """Any matrix of P(answer | state); `rows` says what each of its rows stands for.
 
-    States and answers are coded from 0, unless named here or by a DataFrame's labels.
+    States and answers are coded from 0, unless named here or by a DataFrame's labels. Labels
+    that are named here as well are matched by name, in any order.
     """
     check_option("rows", rows, ["state", "answer"])
     try:
@@ -249,14 +252,26 @@ def from_matrix(
     if np.isnan(table.to_numpy()).any():
         raise InputError("The matrix must be a full table of numbers, with rows of equal length.")
     table = table if rows == "state" else table.T
+    table = _labelled(_labelled(table, states, "states").T, answers, "answers").T
     chances = table.to_numpy(copy=True)
     return Device(
-        "from_matrix",
-        lambda: chances,
-        {},
-        states=list(table.index) if states is None else states,
-        answers=list(table.columns) if answers is None else answers,
+        "from_matrix", lambda: chances, {}, states=list(table.index), answers=list(table.columns)
     )
+
+
+def _labelled(table: pd.DataFrame, names: Sequence[Hashable] | None, argument: str) -> pd.DataFrame:
+    """The rows under `names`: by label if the table has those labels, and otherwise in order."""
+    if names is None:
+        return table
+    own = set() if isinstance(table.index, pd.RangeIndex) else set(table.index)
+    if own == set(names) and len(own) == len(table):
+        return table.loc[list(names)]
+    if own & set(names) or len(names) != len(table):
+        raise InputError(
+            f"{argument}= names {listing(names)}, but the matrix has {listing(table.index)}. Name "
+            "those, in any order, or as many new ones."
+        )
+    return table.set_axis(pd.Index(list(names), dtype=object, tupleize_cols=False))
 
 
 def arms(column: str, designs: Mapping[Hashable, Design]) -> Design:

@@ -1,6 +1,5 @@
 """The package's exceptions, and the argument checks that every front end shares."""
 
-import warnings
 from collections.abc import Iterable
 from numbers import Integral, Real
 from typing import Any
@@ -20,11 +19,6 @@ class FitError(RRBayesError, RuntimeError):
 
 class DesignWarning(UserWarning):
     """The answers could hardly have come from the stated design or model."""
-
-
-def warn(message: str) -> None:
-    """Warn at the line that called the public function which calls this."""
-    warnings.warn(message, DesignWarning, stacklevel=3)
 
 
 def listing(values: Iterable[object], most: int = 12) -> str:

@@ -9,12 +9,15 @@ import numpy as np
 import pandas as pd
 
 from rrbayes.core.families import Family
-from rrbayes.errors import InputError, check_integer, check_option, warn
+from rrbayes.errors import InputError, check_integer, check_option
+from rrbayes.notes import warn
+from rrbayes.survey.default_prior import Layout
 from rrbayes.survey.devices.answers import AnswerMap
-from rrbayes.survey.devices.composites import Noncompliance
+from rrbayes.survey.devices.composites import Evasion
 from rrbayes.survey.devices.design import Design
 from rrbayes.survey.fitted import estimation, multilevel, report
 from rrbayes.survey.fitted.fit import Fit
+from rrbayes.survey.identification import check_identified
 from rrbayes.survey.prepare import prepare
 from rrbayes.survey.sampling import Survey
 from rrbayes.survey.specification import Specification
@@ -107,7 +110,7 @@ class Model:
         survey
             The sampling design, for weighted estimates and design-based errors.
         prior
-            "weak" gives the posterior mode under a weak normal prior, which is always finite.
+            "weak" gives the mode under the default priors of `sample`, which is always finite.
         method
             "em" runs Bourke's plain iteration (eq. 3.2-3.3) and keeps `Fit.trace`.
         max_iterations
@@ -130,9 +133,10 @@ class Model:
         if method == "em" and self.spec.random_terms:
             raise InputError("Plain EM is for models without random effects. Leave method= out.")
         prepared = prepare(self.spec, data, counts, survey)
+        check_identified(prepared)
         setup = prepared.setup
         if prior is not None:
-            setup = setup._replace(precision=prepared.weak_precision())
+            setup = setup._replace(prior=Layout(prepared).prior())
         if self.spec.random is not None:
             prepared, solution = multilevel.maximum(prepared, setup, max_iterations)
         else:
@@ -168,6 +172,7 @@ class Model:
             NumPyro distributions in place of the weakly informative defaults, by name: a
             coefficient ("trait: age"), a part's standardised slopes ("trait: slopes"),
             "prevalence", an unknown of the design, the states' means ("mean[0]") or "scale".
+            An informative prior may identify an unknown that the answers cannot.
         method
             "laplace" and "variational" are faster on large data. Both correct a normal
             approximation by importance sampling.
@@ -237,13 +242,14 @@ class Model:
         """Refit with each of `shares` of respondents always giving `answer` (or "random").
 
         The table has the prevalence among compliers and `Fit.compliance`'s shares of everyone,
-        for each share. `options` go to `fit`.
+        for each share. Beside randomized arms, nobody in a direct arm is taken to evade. `options`
+        go to `fit`.
         """
         if np.ndim(shares) != 1 or not all(isinstance(s, Real) for s in shares) or not len(shares):
             raise InputError(f"shares={shares!r} must be a list of numbers, such as [0, 0.1, 0.2].")
         tables = {}
         for share in shares:
-            fit = self._with_design(Noncompliance(self.design, answer, share)).fit(data, **options)
+            fit = self._with_design(Evasion(self.design, answer, share)).fit(data, **options)
             tables[share] = pd.concat([fit.prevalence(level=level), fit.compliance(level=level)])
         return pd.concat(tables, names=["share", "quantity"])
 

@@ -78,6 +78,13 @@ def model_table(
         }
         for name, result in results.items()
     }
-    sizes = {str(name): f"{result.n:,}" for name, result in results.items()}
-    frame = pd.concat([pd.DataFrame(body), pd.DataFrame(sizes, index=["respondents"])])
+    groups = {str(name): getattr(result, "groups", {}) for name, result in results.items()}
+    # A group of a random effect may be a person who answered several times.
+    repeated = any(kind != "clusters" for own in groups.values() for kind in own)
+    sizes = {
+        str(name): {"answers" if repeated else "respondents": result.n, **groups[str(name)]}
+        for name, result in results.items()
+    }
+    shown = {name: {k: f"{count:,}" for k, count in own.items()} for name, own in sizes.items()}
+    frame = pd.concat([pd.DataFrame(body), pd.DataFrame(shown)])
     return ModelTable(frame.fillna(""))

@@ -12,15 +12,17 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from rrbayes.errors import check_level
+from rrbayes.notes import Note
 
 _COLUMNS = pd.Index(["estimate", "se", "lower", "upper"])
 
 
-def critical_value(level: float, df: float = np.inf) -> float:
+def critical_value(level: float, df: Any = np.inf) -> Any:
     """Two-sided quantile of Student's t, or of the normal law when `df` is infinite."""
     check_level(level)
     tail = 0.5 + level / 2
-    return float(special.stdtrit(df, tail) if np.isfinite(df) else special.ndtri(tail))
+    value = np.where(np.isinf(df), special.ndtri(tail), special.stdtrit(df, tail))
+    return value if value.ndim else float(value)
 
 
 def estimate_table(
@@ -31,7 +33,7 @@ def estimate_table(
 
 
 def wald_table(
-    index: Any, estimate: ArrayLike, se: ArrayLike, level: float, df: float = np.inf
+    index: Any, estimate: ArrayLike, se: ArrayLike, level: float, df: Any = np.inf
 ) -> pd.DataFrame:
     centre, margin = np.asarray(estimate, float), critical_value(level, df) * np.asarray(se, float)
     return estimate_table(index, centre, se, centre - margin, centre + margin)
@@ -44,7 +46,7 @@ class Summary:
     title: str
     facts: dict[str, str]
     tables: dict[str, pd.DataFrame]
-    notes: Sequence[str] = ()
+    notes: Sequence[Note] = ()
 
     def __repr__(self) -> str:
         width = max(map(len, self.facts), default=0)

@@ -1,5 +1,6 @@
 """rrbayes leaves the user's own process as it found it."""
 
+import importlib.metadata
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -81,3 +82,7 @@ def test_a_jaxlib_that_sums_wrongly_is_refused(monkeypatch):
     monkeypatch.setattr("jaxlib.version.__version__", "0.10.2")
     with pytest.raises(rb.RRBayesError, match="pip install"):
         rb.Model("y ~ 1", FORCED).fit({"y": [0, 1, 1]})
+
+
+def test_the_version_is_the_installed_one():
+    assert rb.__version__ == importlib.metadata.version("rrbayes")

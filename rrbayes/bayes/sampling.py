@@ -16,6 +16,7 @@ from rrbayes.bayes.mixture import Mixture
 from rrbayes.bayes.nuts import Chains
 from rrbayes.bayes.wide import WideChains
 from rrbayes.errors import FitError, InputError, check_integer, check_option
+from rrbayes.notes import Concern, Note
 
 Method = Literal["nuts", "laplace", "variational"]
 
@@ -88,13 +89,16 @@ class Run:
             checks = f"Pareto k {found['pareto_k']:.2f}, ESS {found['ess_bulk']:,.0f}"
         return {"sampler": sampler, "status": f"{self.status}: {checks}"}
 
-    def notes(self) -> list[str]:
-        found = [f"DO NOT USE THESE NUMBERS. {self.complaint}"] if self.faults else []
+    def notes(self) -> list[Note]:
+        found = []
+        if self.faults:
+            found.append(Concern.FAILED_SAMPLER.note(f"DO NOT USE THESE NUMBERS. {self.complaint}"))
         if self.modes > 1:
-            found.append(
+            text = (
                 f"The posterior has {self.modes} modes, each weighted by its mass. A mean may fall "
                 "between them, so look at the draws."
             )
+            found.append(Concern.SEVERAL_MODES.note(text))
         return found
 
     @property

@@ -1,6 +1,5 @@
 """The commands for randomized-response surveys."""
 
-import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
@@ -100,8 +99,8 @@ def fit(
         scale=scale,
         answers=None if answers is None else expressions.answers(answers),
     )
-    named = [formula, counts, *sampling.values(), *(by or ()), *model.design.column_names]
-    data = reading.open(file, [*filter(None, named), *_words(formula, outcome, scale)])
+    named = [*model.spec.columns, counts, *sampling.values(), *(by or ())]
+    data = reading.open(file, list(filter(None, named)))
     if bayes:
         result = model.sample(data, counts=counts, seed=seed)
     else:
@@ -177,9 +176,3 @@ def power(
     options.print_summary(found.summary(), json, n=found.n, power=found.power)
     if plot is not None:
         figures.power(plan, 0.8 if power is None else power, plot)
-
-
-def _words(*formulas: str | None) -> list[str]:
-    """All that could name a column, which a function's name does not."""
-    found = re.findall(r"`([^`]*)`|([\w.]+)(?![\w.(])", " ".join(filter(None, formulas)))
-    return [quoted or bare for quoted, bare in found]

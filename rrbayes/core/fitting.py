@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from rrbayes.core.clusters import clustered_louis
+from rrbayes.core.default_prior import DefaultPrior
 from rrbayes.core.information import louis
 from rrbayes.core.likelihood import Leaf, Problem, at_answer
 from rrbayes.core.solver import (
@@ -25,6 +26,8 @@ from rrbayes.core.solver import (
 WEAK = 1.5
 NEAR_RESTARTS = 8
 RESTARTS = 32
+# Undoing the prior on slopes multiplies no variance by more than this.
+_MOST_UNSHRINKING = 10
 
 
 class Setup(NamedTuple):
@@ -33,7 +36,7 @@ class Setup(NamedTuple):
     unbiased: Leaf  # weights that estimate each state without bias, [states, settings, answers]
     projectors: tuple[Leaf, ...]  # for each part, [variants, terms]: constants to coefficients
     reach: Leaf  # see `maximise`
-    precision: Leaf | None = None  # of a normal prior centred on `neutral_start`
+    prior: DefaultPrior | None = None  # not yet centred on `neutral_start`
 
 
 class Restriction(NamedTuple):
@@ -83,15 +86,15 @@ class Objective(NamedTuple):
     """The log-likelihood plus any log prior, in the form that `maximise` takes."""
 
     problem: Problem
-    precision: Array | None
-    centre: Array
+    prior: DefaultPrior | None
     restriction: Restriction | None
 
     @classmethod
     def of(
         cls, problem: Problem, setup: Setup, restriction: Restriction | None = None
     ) -> "Objective":
-        return cls(problem, setup.precision, neutral_start(problem, setup), restriction)
+        prior = setup.prior and setup.prior.centred(neutral_start(problem, setup))
+        return cls(problem, prior, restriction)
 
     @property
     def size(self) -> Array:
@@ -102,14 +105,13 @@ class Objective(NamedTuple):
         return theta if plane is None else plane.free @ theta + plane.fixed
 
     def log_prior(self, theta: Array) -> Array | float:
-        offset = theta - self.centre
-        return 0.0 if self.precision is None else -0.5 * offset @ self.precision @ offset
+        return 0.0 if self.prior is None else self.prior.penalty(theta)
 
     def __call__(self, theta: Array, em: Array | bool, anchor: Array | None = None) -> Expansion:
         value, gradient, information = expand_loglik(theta, self.problem, em, anchor)
-        if self.precision is not None:
-            gradient -= self.precision @ (theta - self.centre)
-            information += self.precision
+        if self.prior is not None:
+            gradient += jax.grad(self.prior.penalty)(theta)
+            information -= jax.hessian(self.prior.penalty)(theta)
         if self.restriction is not None:
             free = self.restriction.free
             held = (jnp.eye(len(theta)) - free) * (1 + jnp.abs(information).max())
@@ -152,6 +154,19 @@ def accelerated_em(
 
     nowhere = unstarted(start)
     return jax.lax.while_loop(unfinished, attempt, (jnp.int32(0), nowhere, nowhere))[2]
+
+
+def unshrunk(optimum: Optimum, prior: DefaultPrior) -> tuple[Array, Array]:
+    """The Newton step from a penalised fit that takes the prior off its slopes, and its covariance.
+
+    The mode of a heavy-tailed prior has a sharp curvature, so intervals from that would be narrow
+    just where the data say little.
+    """
+    root = optimum.directions * jnp.sqrt(~optimum.flat / (optimum.curvatures + optimum.flat))
+    curvature = -jax.hessian(prior.slope_penalty)(optimum.theta)
+    from_prior, vectors = jnp.linalg.eigh(root.T @ curvature @ root)
+    root = root @ vectors / jnp.sqrt(jnp.clip(1 - from_prior, 1 / _MOST_UNSHRINKING, 1))
+    return -root @ (jax.grad(prior.slope_penalty)(optimum.theta) @ root), root @ root.T
 
 
 def is_weak(optimum: Optimum, reach: Array, limit: float = WEAK) -> Array:

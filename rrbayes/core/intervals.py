@@ -10,6 +10,7 @@ from rrbayes.core.moments import Influenced, state_means, state_variances
 VANISHED = 1e-6
 # A state is established once its share is this many standard errors from 0 and from 1.
 ESTABLISHED = 4.0
+_ROUNDING = 1e-12
 
 
 class Estimates(NamedTuple):
@@ -83,7 +84,17 @@ def moment_shares(shares: Influenced, weight: Any, z: float, device: Any) -> Est
     n = weight.sum()
     variance = moment_variance(shares.value.clip(0, 1), n, device)
     wilson = share_interval(shares.value, variance, n, z, device)
-    return wilson._replace(se=shares.variance(weight) ** 0.5)
+    return around_estimate(wilson._replace(se=shares.variance(weight) ** 0.5), z)
+
+
+def around_estimate(estimates: Estimates, z: Any) -> Estimates:
+    """Where an unclipped estimate lies beyond its interval, that end becomes estimate ± z se."""
+    estimate, se, lower, upper = estimates
+    xp = se.__array_namespace__()
+    return estimates._replace(
+        lower=xp.where(estimate < lower - _ROUNDING, estimate - z * se, lower),
+        upper=xp.where(estimate > upper + _ROUNDING, estimate + z * se, upper),
+    )
 
 
 def moment_categories(
@@ -98,7 +109,8 @@ def moment_categories(
     found = state_means(marks[:, None], states, weight)
     variance, size = variance_of(found, weight).T, weight.sum() * shares.estimate.clip(VANISHED)
     estimates = share_interval(found.value.T, variance, size[:, None], z)
-    return unless_seen(estimates._replace(se=variance**0.5), shares.lower > 0, None)
+    opened = unless_seen(estimates._replace(se=variance**0.5), shares.lower > 0, None)
+    return around_estimate(opened, z)
 
 
 def moment_amounts(
@@ -175,7 +187,7 @@ def group_shares(
 
 
 def fitted_outcome(
-    measured: Measured, outcome: Amount | Category, n: Any, z: float, extent: Any, seen: Any
+    measured: Measured, outcome: Amount | Category, n: Any, z: Any, extent: Any, seen: Any
 ) -> Estimates:
     """Intervals for `outcome_by_state`, [states, quantities], less the states' own shares.
 

@@ -163,15 +163,19 @@ def loglik(theta: Array, problem: Problem) -> Array:
     return problem.rows.weight @ row_logliks(theta, problem)
 
 
+def with_drawn_effects(key: Array, problem: Problem) -> Problem:
+    """The problem with fresh random effects, if it has any."""
+    if problem.cluster_sizes is None:
+        return problem
+    effects = jax.random.normal(key, problem.cluster_sizes.shape)
+    return problem.with_rows(effect=effects[problem.rows.cluster])
+
+
 def draw(key: Array, theta: Array, problem: Problem) -> tuple[Problem, Array]:
     """The problem with fresh answers and outcomes, one respondent a row, and their states."""
     state_key, answer_key, outcome_key = jax.random.split(key, 3)
     predictors = linear_predictors(theta, problem)
-    given = problem
-    if problem.cluster_sizes is not None:
-        state_key, cluster_key = jax.random.split(state_key)
-        effects = jax.random.normal(cluster_key, problem.cluster_sizes.shape)
-        given = problem.with_rows(effect=effects[problem.rows.cluster])
+    given = with_drawn_effects(jax.random.fold_in(state_key, 1), problem)
     state = draw_category(state_key, jnp.exp(log_prior_state(predictors, given)))
     chances = jnp.exp(problem.log_device)[state, problem.rows.setting].T
     drawn = problem.with_rows(answer=draw_category(answer_key, chances))

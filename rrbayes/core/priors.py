@@ -1,12 +1,12 @@
-"""The prior of a survey model, as a density on an unconstrained vector that maps to `theta`.
+"""A posterior's prior, as a density on an unconstrained vector that maps to `theta`.
 
-The vector holds standardised coefficients, each normal by default. A `Site` takes some places
-over: they then hold a named quantity, unconstrained, and the coefficients are solved from it.
-Bounded priors therefore put no walls in a sampler's way.
+The vector has a place for each standardised coefficient, under the `DefaultPrior`. A `Site` takes
+some places over: they then hold a named quantity, unconstrained, and the coefficients are solved
+from it. Bounded priors therefore put no walls in a sampler's way.
 """
 
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,10 +16,11 @@ from jax.scipy.special import logit
 from numpyro.distributions import biject_to
 
 from rrbayes.core import estimands
+from rrbayes.core.default_prior import DefaultPrior
 from rrbayes.core.factors import Amount
 from rrbayes.core.fitting import Setup, moment_start, neutral_start
 from rrbayes.core.likelihood import Problem, linear_predictors, loglik
-from rrbayes.core.links import MULTINOMIAL, Link, logit_for
+from rrbayes.core.links import Link
 from rrbayes.core.replicates import take_rows
 
 _STATIC = {"static": True}
@@ -73,7 +74,7 @@ class Means(Scale):
 
 
 @dataclass(frozen=True)
-class Shares(Scale):
+class MeanShares(Scale):
     """A hidden variable's shares, averaged over respondents. Of two, only the second is given."""
 
     link: Link
@@ -155,38 +156,10 @@ class Site:
         return jnp.where(jnp.isfinite(free), free, 0)
 
 
-class Neutral(NamedTuple):
-    """A symmetric Dirichlet prior on a hidden variable's shares at average covariates."""
-
-    places: tuple[int, ...]
-    link: Link
-
-    @property
-    def concentration(self) -> float:
-        # Kerman's (2011) 1/3 leaves a proportion's posterior median near its estimate. More states
-        # get less each, since together they would push every rare one up.
-        return 1 / 3 if len(self.places) == 1 else 1 / 5
-
-    def apply(self, point: Array) -> tuple[Array, Array]:
-        places, logit_link = np.array(self.places), logit_for(len(self.places) + 1)
-        log_shares = MULTINOMIAL.log_probabilities(point[places][None, :, None])[0, :, 0]
-        if self.link != logit_link:
-            point = point.at[places].set(_predictors(self.link, jnp.exp(log_shares)))
-        return point, self.concentration * log_shares.sum()
-
-    def start(self, standardised: Array) -> Array:
-        shares = _shares(self.link, standardised[np.array(self.places)])
-        return _predictors(MULTINOMIAL, jnp.maximum(shares, 1e-4))
-
-
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Prior:
-    to_theta: Array  # from standardised coefficients
-    from_theta: Array
-    centre: Array
-    precision: Array  # of each normal coefficient; 0 where another prior rules
-    neutral: tuple[Neutral, ...] = field(metadata=_STATIC)
+    default: DefaultPrior
     sites: tuple[Site, ...]  # each may depend on those before it
     has_covariates: bool = field(metadata=_STATIC)
 
@@ -198,26 +171,29 @@ class Prior:
 
     def unpack(self, point: Array, problem: Problem) -> tuple[Array, Array]:
         """`theta`, and the log prior density of `point` up to a constant."""
-        total = -0.5 * self.precision @ jnp.square(point - self.centre)
-        for each in self.neutral:
-            point, own = each.apply(point)
-            total += own
-        for site in self.sites:
-            point, own = site.apply(point, self.to_theta, self.people(problem))
-            total += own
-        return self.to_theta @ point, total
+        default, people, total = self.default, self.people(problem), 0.0
+        # The default intercepts follow from the slopes, and a given share from everything else.
+        coefficients = [site for site in self.sites if not isinstance(site.scale, MeanShares)]
+        shares = [site for site in self.sites if isinstance(site.scale, MeanShares)]
+        for defaults, sites in ((default.slopes, coefficients), (default.shares, shares)):
+            for each in defaults:
+                point = each.from_point(point)
+            for site in sites:
+                point, own = site.apply(point, default.to_theta, people)
+                total += own
+        return default.to_theta @ point, total + default.log_density(point)
 
     def start(self, standardised: Array) -> Array:
         """A point whose standardised coefficients are roughly these."""
-        point = standardised
-        for each in (*self.neutral, *self.sites):
-            point = point.at[np.array(each.places)].set(each.start(standardised))
+        point = self.default.to_point(standardised)
+        for site in self.sites:
+            point = point.at[np.array(site.places)].set(site.start(standardised))
         return point
 
     def located(self, problem: Problem, setup: Setup) -> tuple["Prior", Array]:
         """The prior centred on the outcome's pooled distribution, and the moment estimates."""
-        centred = replace(self, centre=self.from_theta @ neutral_start(problem, setup))
-        return centred, self.start(self.from_theta @ moment_start(problem, setup))
+        centred = replace(self, default=self.default.centred(neutral_start(problem, setup)))
+        return centred, self.start(self.default.from_theta @ moment_start(problem, setup))
 
 
 def log_posterior(problem: Problem, prior: Prior, power: Array | float, point: Array) -> Array:
@@ -232,7 +208,7 @@ def log_posterior_with_effects(
     problem: Problem, prior: Prior, data_power: Array, power: Array, point: Array
 ) -> Array:
     """The same where `point` goes on to list the standardised random effects."""
-    own, effects = jnp.split(point, [len(prior.centre)])
+    own, effects = jnp.split(point, [len(prior.default.centre)])
     theta, log_prior = prior.unpack(own, problem)
     # The effects' own parameters are alike in all rows, so one row of them broadcasts.
     alike = problem.structure.random.parts  # pyright: ignore

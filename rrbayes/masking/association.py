@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from rrbayes import student
+from rrbayes.correlations import correlation_table
 from rrbayes.errors import FitError, InputError, check_integer
 from rrbayes.masking.cells import generator
 from rrbayes.masking.columns import Moments, NoiseMoments, noise_moments, noise_sample_errors
@@ -23,7 +25,7 @@ from rrbayes.masking.inputs import (
 )
 from rrbayes.noise import Noise
 from rrbayes.noise.affine import Affine
-from rrbayes.tables import wald_table
+from rrbayes.student import Student
 from rrbayes.tabular.frames import as_frame
 
 _HERMITE_TERMS = 40
@@ -41,7 +43,7 @@ def covariance(
     Parameters
     ----------
     data
-        The released table.
+        The released table. Rows that are blank in any of the columns are dropped.
     noise
         The law, or a sample, for each masked column. Each column must have had its own draws.
     columns
@@ -49,7 +51,8 @@ def covariance(
     """
     table = _Columns.read(as_frame(data), noise, columns)
     pairs = list(combinations_with_replacement(range(len(table.names)), 2))
-    return table.estimates(pairs, standardise=False, level=level)
+    index, estimate, se, law = table.estimates(pairs, standardise=False)
+    return law.table(index, estimate, se, level)
 
 
 def correlation(
@@ -60,16 +63,13 @@ def correlation(
 ) -> pd.DataFrame:
     """Correlations of the true values, one row for each pair. Arguments are as in `covariance`.
 
-    Correcting for noise can carry a correlation past 1, so estimates and limits stop at ±1.
+    Correcting for noise can carry an estimate past ±1. It is not clipped, and gives a warning.
     """
     table = _Columns.read(as_frame(data), noise, columns)
     if len(table.names) < 2:
         raise InputError("A correlation needs two columns. Name unmasked ones in columns=.")
     pairs = list(combinations(range(len(table.names)), 2))
-    result = table.estimates(pairs, standardise=True, level=level)
-    limited = ["estimate", "lower", "upper"]
-    result[limited] = result[limited].clip(-1, 1)
-    return result
+    return correlation_table(*table.estimates(pairs, standardise=True), level)
 
 
 def synthesize(
@@ -95,7 +95,7 @@ def synthesize(
     n = len(data) if n is None else n
     check_integer("n", n)
     margins = [
-        unmask(data[name], table.laws[name]).quantile
+        unmask(pd.Series(values, name=name), table.laws[name]).quantile
         if name in table.laws
         else partial(_order_statistics, np.sort(values))
         for name, values in zip(table.names, table.values.T, strict=True)
@@ -144,9 +144,12 @@ class _Columns:
         refuse_codes(names, noise)
         if not names or len(set(names)) < len(names):
             raise InputError(f"columns={columns!r} must name each column once.")
-        if len(data) < _LEAST_ROWS:
-            raise InputError(f"The data have {len(data)} rows; this needs {_LEAST_ROWS} or more.")
-        values = np.column_stack([numbers(data[name], repr(name)) for name in names])
+        values = np.column_stack([numbers(data[n], repr(n), allow_missing=True) for n in names])
+        values = values[~np.isnan(values).any(1)]
+        if len(values) < _LEAST_ROWS:
+            raise InputError(
+                f"The data have {len(values)} complete rows; this needs {_LEAST_ROWS} or more."
+            )
         return cls(names, values, {name: laws[name] for name in names if name in laws})
 
     def matrix(self, moments: Moments, standardise: bool) -> np.ndarray:
@@ -163,8 +166,8 @@ class _Columns:
         return matrix / np.sqrt(np.outer(variances, variances))
 
     def estimates(
-        self, pairs: list[tuple[int, int]], standardise: bool, level: float
-    ) -> pd.DataFrame:
+        self, pairs: list[tuple[int, int]], standardise: bool
+    ) -> tuple[pd.MultiIndex, np.ndarray, np.ndarray, Student]:
         moments, n = noise_moments(self.laws), len(self.values)
         matrix = self.matrix(moments, standardise)
         centred, excess = self._corrected(moments)
@@ -180,10 +183,14 @@ class _Columns:
 
         where = tuple(np.transpose(pairs))
         shifts = noise_sample_errors(lambda m: self.matrix(m, standardise)[where], self.laws)
-        variances = np.array([influence(*pair).var(ddof=1) / n for pair in pairs])
+        variances, dfs = np.zeros((2, len(pairs)))
+        for place, pair in enumerate(pairs):
+            pulls = influence(*pair)
+            variances[place] = pulls.var(ddof=1) / n
+            dfs[place] = student.for_contributions((pulls - pulls.mean()) ** 2, n - 1).df
         se = np.sqrt(variances + sum(shift**2 for shift in shifts))
         index = pd.MultiIndex.from_tuples([(self.names[j], self.names[k]) for j, k in pairs])
-        return wald_table(index, matrix[where], se, level, n - 1)
+        return index, matrix[where], se, Student(dfs)
 
     def _corrected(self, moments: Moments) -> tuple[np.ndarray, np.ndarray]:
         """Centred unbiased values, and what the noise adds to their squares."""

@@ -8,6 +8,7 @@ from scipy import special
 from rrbayes.core.binning import clear_of_values
 from rrbayes.masking.cells import Cells
 from rrbayes.noise import Noise
+from rrbayes.notes import Concern, Note
 
 _FINEST, _LEAST_COUNT = 160, 20
 _COARSENINGS = (1, 4, 16)
@@ -39,12 +40,12 @@ class Check:
         p_value = "p < 0.001" if self.p_value < 0.001 else f"p = {self.p_value:.2g}"
         return f"{verdict} (largest gap {self.gap:.2g}, {p_value})"
 
-    def notes(self, advice: str) -> list[str]:
+    def notes(self, advice: str) -> list[Note]:
         failure = (
             "Masked again, this estimate does not match the released values, so it may be further "
             f"off than its intervals say. {advice}"
         )
-        return [] if self.passed else [failure]
+        return [] if self.passed else [Concern.FAILED_CHECK.note(failure)]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

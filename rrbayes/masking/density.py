@@ -14,6 +14,7 @@ from rrbayes.errors import InputError
 from rrbayes.masking.cells import Cells, invert
 from rrbayes.masking.check import Check, Released
 from rrbayes.masking.inputs import points, probabilities
+from rrbayes.notes import Note
 from rrbayes.tables import Summarised, Summary, critical_value, estimate_table, wald_table
 
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ class Density(Summarised):
     _errors: np.ndarray  # errors @ errors.T is the covariance of the masses
     _mean: tuple[float, float]  # the estimate and its standard error
     _released: Released
-    _notes: tuple[str, ...]
+    _notes: tuple[Note, ...]
     _trusts_shape = False
 
     @property

@@ -8,10 +8,12 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import solve_triangular
 
+from rrbayes import student
 from rrbayes.errors import FitError, InputError, listing
 from rrbayes.masking.columns import Moments, noise_moments, noise_sample_errors
 from rrbayes.masking.inputs import column_laws, numbers, refuse_codes, require_columns
-from rrbayes.tables import Summarised, Summary, wald_table
+from rrbayes.masking.noise_roles import Role, roles
+from rrbayes.tables import Summarised, Summary
 from rrbayes.tabular import columns
 from rrbayes.tabular.frames import as_frame
 
@@ -36,9 +38,12 @@ class Regression(Summarised):
     covariance: pd.DataFrame
     _masked: list[Hashable]
     _level: float
+    _dropped: int
 
     def summary(self) -> Summary:
-        facts = {"Formula": self.formula, "Records": f"{self.n:,}", "Masked": listing(self._masked)}
+        blank = f" ({self._dropped:,} more dropped for blank values)" if self._dropped else ""
+        records = f"{self.n:,}{blank}"
+        facts = {"Formula": self.formula, "Records": records, "Masked": listing(self._masked)}
         tables = {f"Coefficients ({100 * self._level:g}% intervals)": self.coefficients}
         return Summary("Regression corrected for masking", facts, tables)
 
@@ -50,7 +55,7 @@ class _Design(NamedTuple):
     values: np.ndarray
     masked: list[Hashable]
     times: np.ndarray  # [columns, masked]: 1 where the column is multiplied by that noise
-    plus: np.ndarray  # 1 where the log of that noise is added to it
+    plus: np.ndarray  # how many times the log of that noise is added to it
 
 
 class _Solution(NamedTuple):
@@ -67,10 +72,11 @@ def regression(
     Parameters
     ----------
     formula
-        Such as `"tax ~ income + region"`. A masked column may appear as it is, also inside
-        interactions, or alone as `log(column)`. Formulas run Python, so use only your own.
+        Such as `"tax ~ income + region"`. A masked column may appear as it is, in interactions,
+        times or over something else, as in `I(income / 1000)`, or alone as the log of any of these.
+        Formulas run Python, so use only your own.
     data
-        The released table.
+        The released table. Rows that are blank in a used column are dropped.
     noise
         The law, or a sample, for each masked column. Each column must have had its own draws.
     """
@@ -79,9 +85,9 @@ def regression(
     design = _design(formula, data, list(laws))
     refuse_codes(design.masked, noise)
     laws = {name: laws[name] for name in design.masked}
-    n, size = len(data), len(design.terms)
+    n, size = len(design.values), len(design.terms)
     if n < size + 10:
-        raise InputError(f"The data have {n} rows, too few for {size} coefficients.")
+        raise InputError(f"The data have {n} complete rows, too few for {size} coefficients.")
     solution = _solve(design, noise_moments(laws))
     if not solution.signal > _LEAST_SIGNAL:
         raise FitError(
@@ -91,11 +97,10 @@ def regression(
     shifts = noise_sample_errors(lambda moments: _solve(design, moments).coefficients, laws)
     errors = np.vstack([solution.influence, *shifts])
     matrix = errors.T @ errors
-    table = wald_table(
-        design.terms, solution.coefficients, np.sqrt(np.diag(matrix)), level, n - size
-    )
+    law = student.for_contributions(solution.influence.T**2, n - size)
+    table = law.table(design.terms, solution.coefficients, np.sqrt(np.diag(matrix)), level)
     named = pd.DataFrame(matrix, index=table.index, columns=table.index)
-    return Regression(formula, n, table, named, design.masked, level)
+    return Regression(formula, n, table, named, design.masked, level, len(data) - n)
 
 
 def _solve(design: _Design, moments: Moments) -> _Solution:
@@ -142,57 +147,44 @@ def _design(formula: str, data: pd.DataFrame, masked: list[Hashable]) -> _Design
     from rrbayes.tabular import formulas
     from rrbayes.tabular.encoding import Encoding
 
-    left, predictors = formulas.sides(formula, "formula")
-    sides = predictors, formulas.right_side(f"0 + {left}")
-    require_columns(data, [name for side in sides for name in side.variables], "The formula")
+    parsed = formulas.parse(formula, "formula")
+    unusable = InputError(f"The outcome in {formula!r} must be one column of numbers.")
+    if parsed.outcome is None:
+        raise unusable
+    sides = parsed.terms, parsed.outcome
+    named = [name for side in sides for name in side.variables]
+    require_columns(data, named, "The formula")
+    if not (present := [name for name in masked if name in named]):
+        raise InputError(
+            f"{formula!r} names none of the masked columns, {listing(masked)}, so nothing would be "
+            "corrected. A column computed from a masked one is masked too: write it in the "
+            "formula, as in I(income / 1000), or give its law in noise=."
+        )
     variables = {
-        name: numbers(data[name], repr(name))
+        name: numbers(data[name], repr(name), allow_missing=True)
         if name in masked
         else columns.covariate(columns.column(data, name), name in side.declared_categories)
         for side in sides
         for name in side.variables
     }
-    if missing := [name for name, values in variables.items() if columns.is_blank(values).any()]:
-        raise InputError(f"{listing(missing)} has missing values. Use .dropna(subset=...).")
-    (x, built), (y, outcome) = (Encoding.learn(side, {}, variables, len(data)) for side in sides)
-    # A formula would read `y - x` as y without x.
-    as_arithmetic = formulas.right_side(f"I({left})") if "-" in left else sides[1]
-    if len(outcome) != 1 or sides[1].variables != as_arithmetic.variables:
-        raise InputError(f"The outcome in {formula!r} must be one column of numbers.")
-    values = np.array([np.broadcast_to(own[0], len(data)) for own in (*built, *outcome)]).T
+    kept = ~np.any([columns.is_blank(values) for values in variables.values()], axis=0)
+    if not (rows := int(kept.sum())):
+        raise InputError(f"No row has all of {listing(variables)}.")
+    if rows < len(data):
+        variables = {name: values[kept] for name, values in variables.items()}
+    (x, built), (y, outcome) = (Encoding.learn(s, {}, variables, np.ones(rows)) for s in sides)
+    if len(outcome) != 1:
+        raise unusable
+    values = np.array([np.broadcast_to(own[0], rows) for own in (*built, *outcome)]).T
 
     by_term = {
-        str(term): _roles(term, formulas.factor_variables, masked)
+        str(term): roles(str(term), side.factors(term), masked)
         for side in sides
         for term in side.terms
     }
-    roles = [by_term[owner] for owner in (*x.owners, *y.owners)]
-    present = [name for name in masked if any(name in role for role in roles)]
-    times, plus = (
-        np.array([[role.get(name) == kind for name in present] for role in roles], float)
-        for kind in ("times", "plus")
-    )
+    each = [by_term[owner] for owner in (*x.owners, *y.owners)]
+    times, plus = np.array([[own.get(name, Role()) for own in each] for name in present]).T
     for name, both in zip(present, times.any(axis=0) & plus.any(axis=0), strict=True):
         if both:
             raise InputError(f"Use either the masked column {name!r} or its log, not both.")
     return _Design(x.names, values, present, times, plus)
-
-
-def _roles(term: Any, variables_of: Any, masked: list[Hashable]) -> dict[Hashable, str]:
-    """How each masked column's noise enters a term."""
-    roles: dict[Hashable, str] = {}
-    for factor in term.factors:
-        for name in (name for name in masked if name in variables_of(factor)):
-            logs = {
-                f"{log}({quote}{name}{quote})" for log in ("log", "np.log") for quote in ("", "`")
-            }
-            if factor.expr == name:
-                roles[name] = "times"
-            elif factor.expr in logs and len(term.factors) == 1:
-                roles[name] = "plus"
-            else:
-                raise InputError(
-                    f"The noise cannot be corrected for in {str(term)!r}. Use the masked column "
-                    f"{name!r} as it is, in an interaction, or alone as log({name})."
-                )
-    return roles

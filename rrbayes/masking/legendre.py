@@ -21,6 +21,7 @@ from rrbayes.masking.inputs import interval, numbers, points
 from rrbayes.masking.sample import MaskedSample
 from rrbayes.masking.spline import spline_density
 from rrbayes.noise import as_noise
+from rrbayes.notes import remark
 from rrbayes.precision import float64
 
 _SEARCHED, _HIGHEST = 50, 100
@@ -96,10 +97,11 @@ def legendre_density(
     approximant = _approximant(means, order, ends, sample.zeros / sample.n)
     errors = np.full((len(approximant.masses), 1), np.nan)
     errors[approximant.atoms] = np.sqrt(sample.zeros * len(values) / sample.n**3)
-    notes.append(
+    unknown_bias = remark(
         "The bias of a polynomial is unknown, so quantiles have no intervals. The default "
         "method has them, and is usually closer."
     )
+    chosen = f"The order was {how}; the bounds are {ends[0]:g} and {ends[1]:g}."
     return LegendreDensity(
         method=f"Legendre, order {order}",
         name=sample.name,
@@ -108,7 +110,7 @@ def legendre_density(
         _errors=errors,
         _mean=sample.mean(),
         _released=sample.released(),
-        _notes=(f"The order was {how}; the bounds are {ends[0]:g} and {ends[1]:g}.", *notes),
+        _notes=(remark(chosen), *notes, unknown_bias),
         order=order,
         bounds=(float(ends[0]), float(ends[1])),
         polynomial=approximant.polynomial,

@@ -26,6 +26,7 @@ from rrbayes.masking.inputs import (
 from rrbayes.masking.multiply import multiply
 from rrbayes.noise import Noise, from_description
 from rrbayes.noise.secrecy import secret_uniforms
+from rrbayes.notes import remark
 from rrbayes.tables import Summarised, Summary
 from rrbayes.tabular.frames import as_frame
 
@@ -106,7 +107,7 @@ class Release(Summarised):
             for name in self.data.columns
         ]
         facts = dict(zip(self.data.columns, treatment, strict=True))
-        notes = [note for name in self.noise for note in self._visible(name)]
+        notes = [remark(note) for name in self.noise for note in self._visible(name)]
         return Summary(f"Release of {len(self.data):,} records", facts, {}, notes)
 
     def _visible(self, name: str) -> list[str]:

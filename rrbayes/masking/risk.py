@@ -15,6 +15,7 @@ from rrbayes.masking.estimate import unmask
 from rrbayes.masking.inputs import check_category_count, is_categorical, numbers
 from rrbayes.masking.multiply import category_codes, multiply
 from rrbayes.noise import Noise, as_noise
+from rrbayes.notes import Note, remark
 from rrbayes.tables import Summarised, Summary
 from rrbayes.tabular.frames import as_pandas
 
@@ -40,7 +41,7 @@ class DisclosureRisk(Summarised):
     zeros: int
     negatives: int
     _facts: dict[str, str]
-    _notes: tuple[str, ...]
+    _notes: tuple[Note, ...]
 
     def riskiest(self, n: int = 5) -> pd.DataFrame:
         """The records that a Bayes guess is likeliest to hit; the largest first among equals."""
@@ -212,7 +213,7 @@ def _category_risk(labels: pd.Series, law: Noise) -> DisclosureRisk:
     return DisclosureRisk(shares, records, 0, 0, facts, ())
 
 
-def _exposure_notes(zeros: int, negatives: int, law: Noise) -> tuple[str, ...]:
+def _exposure_notes(zeros: int, negatives: int, law: Noise) -> tuple[Note, ...]:
     low, high = law.support
     notes = {
         f"{zeros:,} zeros are published exactly, since multiplying does not change them.": zeros,
@@ -225,4 +226,4 @@ def _exposure_notes(zeros: int, negatives: int, law: Noise) -> tuple[str, ...]:
         "exactly. Use continuous noise.": guesses.has_spikes(law),
         "Related columns, known totals and repeated releases would sharpen these guesses.": True,
     }
-    return tuple(note for note, applies in notes.items() if applies)
+    return tuple(remark(note) for note, applies in notes.items() if applies)

@@ -11,6 +11,7 @@ from rrbayes.masking.check import Released
 from rrbayes.masking.inputs import numbers
 from rrbayes.masking.moments import moment_estimate
 from rrbayes.noise import Noise, as_noise
+from rrbayes.notes import Concern, Note
 
 LEAST_VALUES = 20
 _IMPOSSIBLE_SHARE = 0.05
@@ -56,7 +57,7 @@ class MaskedSample:
     def released(self) -> Released:
         return Released.from_sorted(self.ordered, self.noise)
 
-    def bound_notes(self, low: float, high: float) -> list[str]:
+    def bound_notes(self, low: float, high: float) -> list[Note]:
         """Refuse bounds that the masked values contradict; a few strays get a note."""
         start, step, weights = self.noise.table
         extremes = np.exp([start - step, start + step * len(weights)])
@@ -72,7 +73,8 @@ class MaskedSample:
                 f"{problem} under this noise. Bounds are in the units of the true values: "
                 "widen them or leave them out, and check the noise."
             )
-        return [f"{problem} under this noise, unless they were rounded."] if strays > slack else []
+        note = f"{problem} under this noise, unless they were rounded."
+        return [Concern.VALUES_OUT_OF_BOUNDS.note(note)] if strays > slack else []
 
     @cached_property
     def rounded_to(self) -> float:
@@ -83,14 +85,14 @@ class MaskedSample:
         units = smallest / smallest[0]
         return smallest[0] if np.allclose(units, np.round(units), rtol=0, atol=1e-6) else 0.0
 
-    def rounding_notes(self) -> list[str]:
+    def rounding_notes(self) -> list[Note]:
         note = (
             f"The masked values are multiples of {self.rounded_to:g}. This method takes any that "
             "were rounded to 0 for exact zeros; the default rb.unmask tells them apart."
         )
-        return [note] if self.rounded_to else []
+        return [Concern.ROUNDED_VALUES.note(note)] if self.rounded_to else []
 
-    def heavy_noise_notes(self) -> list[str]:
+    def heavy_noise_notes(self) -> list[Note]:
         """Warn when most of the spread on the log scale is noise."""
         magnitudes = max(self.magnitudes(1), self.magnitudes(-1), key=len)
         masked = np.var(np.log(magnitudes[:: 1 + len(magnitudes) // 100_000]))
@@ -99,4 +101,4 @@ class MaskedSample:
             "Most of the spread of the masked values is noise. Peaks narrower than the noise may "
             "be missed, and then intervals for quantiles and the density are too narrow."
         )
-        return [note] if noise > masked / 2 else []
+        return [Concern.HEAVY_NOISE.note(note)] if noise > masked / 2 else []

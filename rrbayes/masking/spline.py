@@ -13,6 +13,7 @@ from rrbayes.errors import FitError, InputError, listing
 from rrbayes.masking.cells import Cells
 from rrbayes.masking.density import Density
 from rrbayes.masking.sample import LEAST_VALUES, MaskedSample
+from rrbayes.notes import Concern, Note, remark
 
 _SPIKE_CONTRAST = 1.8  # a window's mass over that of as much ground on its two sides
 _MAIN_MODE = 0.4  # a peak with more than this share is the bulk of the data, not a heap
@@ -39,18 +40,19 @@ def spline_density(sample: MaskedSample, bounds: tuple[float, float], atoms: np.
     notes = sample.bound_notes(*bounds) + sample.heavy_noise_notes()
     parts, unsure = [], _rounded_zeros(sample)
     if sample.rounded_to:
-        notes.append(
+        rounding = (
             f"The masked values are multiples of {sample.rounded_to:g}, so they were taken to be "
             "rounded, and some zeros to be small values. If they were not rounded, the share of "
             f"zeros is {sample.zeros / sample.n:.3g}, and its interval here is too wide."
         )
+        notes.append(Concern.ROUNDED_VALUES.note(rounding))
     for sign, word in ((-1, "negative"), (1, "positive")):
         count = len(sample.magnitudes(sign))
         if count:
             parts.append(_fit_sign(sample, sign, bounds, atoms, unsure[sign]))
             notes += _spike_notes(parts[-1], sample)
         if 0 < count < LEAST_VALUES:
-            notes.append(f"Too few values are {word} to give them a shape: {count}.")
+            notes.append(remark(f"Too few values are {word} to give them a shape: {count}."))
     if sample.zeros or (atoms == 0).any():
         zero, one, exact = np.zeros(1), np.ones(1), sample.zeros - sum(unsure.values())
         parts.append(_Part(exact, zero, zero, one, one, np.zeros((1, 0)), np.zeros((1, NODES))))
@@ -125,7 +127,7 @@ def _joint_errors(
     return np.hstack([own, of_shares, of_noise / np.sqrt(sample.noise.sample_size)])
 
 
-def _spike_notes(part: _Part, sample: MaskedSample) -> list[str]:
+def _spike_notes(part: _Part, sample: MaskedSample) -> list[Note]:
     """A heap under wide noise is fitted as a narrow peak, which the check then cannot fault."""
     _, step, weights = sample.noise.table
     # The sd of a normal curve as peaked as the noise, judged in 64 coarse bins.
@@ -147,4 +149,4 @@ def _spike_notes(part: _Part, sample: MaskedSample) -> list[str]:
         "with point_masses= or top_code=."
     )
     is_heap = excess.max() > max(0.01, sample.n**-0.5) and share < _MAIN_MODE
-    return [note] if is_heap else []
+    return [Concern.HEAP.note(note)] if is_heap else []

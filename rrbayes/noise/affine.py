@@ -6,6 +6,7 @@ import numpy as np
 
 from rrbayes.errors import InputError
 from rrbayes.noise.laws import Noise
+from rrbayes.precision import float64
 
 
 class MeanAndSd(NamedTuple):
@@ -19,6 +20,7 @@ class MeanAndSd(NamedTuple):
         return self.mean**2 + self.sd**2
 
 
+@float64
 def mean_and_sd(law: Any, name: str) -> MeanAndSd:
     """Of a number, a noise law, a SciPy or NumPyro distribution, or equally likely values."""
     try:

@@ -11,11 +11,13 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from rrbayes.errors import InputError
-from rrbayes.noise.laws import Noise, UniformMixture, non_negative
+from rrbayes.noise.laws import Noise, UniformMixture, discrete, non_negative
 from rrbayes.precision import float64
 
 _LEAST_SAMPLE = 30
 _TINY, _HUGE = 1e-30, 1e30
+_TAIL = 1e-12
+_MOST_WHOLE_NUMBERS = 2**20
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,8 +74,11 @@ def from_sample(values: ArrayLike) -> Noise:
 def from_distribution(distribution: Any) -> Noise:
     """Noise from a SciPy or NumPyro distribution of one positive number.
 
-    Its distribution function is tabulated in some thousands of pieces, out to tails of 1e-12.
+    Its distribution function is tabulated in some thousands of pieces, out to tails of 1e-12. A law
+    of whole numbers keeps its values.
     """
+    if (law := _whole_numbers(distribution)) is not None:
+        return law
     try:
         cdf = _distribution_function(distribution)
         at_zero = cdf(np.array([_TINY]))
@@ -83,10 +88,7 @@ def from_distribution(distribution: Any) -> Noise:
             "with its parameters set, such as scipy.stats.gamma(8), or a large sample of it."
         ) from error
     if at_zero.shape != (1,) or not at_zero[0] < 1e-9:
-        raise InputError(
-            f"noise must be one positive number, but P(noise <= 0) is {at_zero.squeeze()}. Check "
-            "its parameters, truncate it, or use rb.noise.normal_mixture, which folds at zero."
-        )
+        raise _not_positive(at_zero.squeeze())
     levels = at_zero + (1 - at_zero) * special.ndtr(np.linspace(-7, 7, 4097))
     low, high = np.full_like(levels, _TINY), np.full_like(levels, _HUGE)
     for _ in range(64):
@@ -99,6 +101,44 @@ def from_distribution(distribution: Any) -> Noise:
     weights = np.diff(np.maximum.accumulate(cdf(knots)))
     used = weights > 0
     return UniformMixture(weights[used] / weights.sum(), knots[:-1][used], knots[1:][used])
+
+
+def _whole_numbers(distribution: Any) -> Noise | None:
+    """From its chances, since a distribution function need not hold between whole numbers."""
+    for size in (2**8, 2**14, _MOST_WHOLE_NUMBERS):
+        values = np.arange(size)
+        if (chances := _chances(distribution, values)) is None:
+            return None
+        if chances.sum() > 1 - 1e-9:
+            kept = (chances > _TAIL) & (values > 0)
+            if chances[0] >= 1e-9:
+                raise _not_positive(chances[0])
+            return discrete(values[kept], chances[kept] / chances[kept].sum())
+    if getattr(distribution, "is_discrete", False):
+        raise InputError(f"noise={distribution!r:.80} must take positive values only, below 2**20.")
+    return None
+
+
+def _chances(distribution: Any, values: np.ndarray) -> np.ndarray | None:
+    """The chance of each of `values`, or None if this is no discrete law of one number."""
+    if getattr(distribution, "is_discrete", False) and not distribution.shape():
+        inside = np.array(distribution.support(values))
+        chances = np.zeros(len(values))
+        chances[inside] = np.exp(distribution.log_prob(values[inside]))
+        return chances
+    try:
+        # SciPy's newer continuous laws have a `pmf` too, which is 0.
+        is_discrete = float(distribution.pmf(distribution.median())) > 0
+    except (AttributeError, TypeError):
+        return None
+    return np.asarray(distribution.pmf(values), float) if is_discrete else None
+
+
+def _not_positive(chance: Any) -> InputError:
+    return InputError(
+        f"noise must be one positive number, but P(noise <= 0) is {chance}. Check its parameters, "
+        "truncate it, or use rb.noise.normal_mixture, which folds at zero."
+    )
 
 
 def _distribution_function(distribution: Any) -> Callable[[np.ndarray], np.ndarray]:

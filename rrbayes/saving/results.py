@@ -14,8 +14,8 @@ from rrbayes.errors import InputError, listing
 from rrbayes.tables import Summarised, Summary
 
 _SHARED = ["n", "notes", "prevalence", "by_state"]
-_MODEL = [*_SHARED, "status", "coefficients", "coefficient_table", "covariance", "unknowns",
-          "compliance", "unconstrained"]  # fmt: skip
+_MODEL = [*_SHARED, "status", "groups", "coefficients", "coefficient_table", "covariance",
+          "unknowns", "compliance", "unconstrained"]  # fmt: skip
 # Only what is listed is saved, so nothing about single respondents can slip in.
 _KEPT = {
     "Fit": [*_MODEL, "loglik", "n_parameters", "aic", "bic", "totals", "associations", "group_sd",
@@ -23,7 +23,7 @@ _KEPT = {
     "Posterior": [*_MODEL, "seed", "priors", "diagnostics", "convergence", "draws"],
     "Bootstrap": ["prevalence", "by_state", "coefficients", "coefficient_table", "replicates"],
     "Moments": [*_SHARED, "totals"],
-    "Amounts": ["n", "moments", "totals", "coefficients", "coefficient_table"],
+    "Amounts": ["n", "groups", "moments", "totals", "coefficients", "coefficient_table"],
     "Information": ["complete", "missing", "observed", "fraction_missing", "largest_fraction"],
     "Categories": ["name", "n", "shares"],
     "Regression": ["formula", "n", "coefficients", "covariance"],
@@ -160,6 +160,8 @@ def _stored(value: Any) -> dict[str, Any]:
         return {"table": plain_json.from_table(value)}
     if isinstance(value, pd.Series):
         return {"series": plain_json.from_table(value.to_frame(value.name))}
+    if isinstance(value, dict):
+        return {"value": value}
     if isinstance(value, float):
         return {"number": plain_json.scalar(value)}
     return {"value": list(value) if isinstance(value, list | tuple) else plain_json.scalar(value)}

@@ -65,7 +65,7 @@ class Bayes:
             arrays: Any = in_units, unit, even_points(stages, count, size), least, context.level
             return _Sampler(context.quantities, prepared.setup, prior, *arrays)
 
-        return Estimator(context.quantities.names, effort(*_QUICK), effort(*_CAREFUL))
+        return Estimator(context.quantities.names, effort(*_QUICK), effort(*_CAREFUL), upgrade=None)
 
 
 @jax.tree_util.register_dataclass
@@ -86,8 +86,8 @@ class _Sampler:
 
         problem, weight = sample.problem, sample.problem.rows.weight
         stretch = self._stretch(problem)
-        prior = replace(self.prior, precision=self.prior.precision / stretch**2)
-        prior, start = prior.located(problem, self.setup)
+        default = replace(self.prior.default, precision=self.prior.default.precision / stretch**2)
+        prior, start = replace(self.prior, default=default).located(problem, self.setup)
         density = partial(log_posterior, problem, prior, 1.0)
 
         def expand(point: Array, _: Any) -> Expansion:

@@ -5,6 +5,7 @@ import pandas as pd
 
 from rrbayes import designs
 from rrbayes.model import Model
+from rrbayes.notes import remark
 from rrbayes.studies.simulation import simulate
 from rrbayes.tables import Summary
 
@@ -61,4 +62,6 @@ def compare(replicates: int, seed: int) -> Summary:
         "Bourke: the simple estimator of m1 is a ratio with heavy tails, so at small n its "
         "standard deviation changes much from one study to the next.",
     ]
-    return Summary("Bourke", {"Bourke": f"{replicates:,} surveys a row"}, tables, notes)
+    return Summary(
+        "Bourke", {"Bourke": f"{replicates:,} surveys a row"}, tables, list(map(remark, notes))
+    )

@@ -1,6 +1,7 @@
 """What an estimator is in a study, and the moment estimator."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, Protocol, runtime_checkable
 
 import jax.numpy as jnp
@@ -42,6 +43,9 @@ class Estimator(NamedTuple):
     run: Callable[[Sample], Result]
     rerun: Callable[[Sample], Result] | None = None
     always: tuple[str, ...] = ()  # the names to report even if the truth does not give them
+    # For checkpoints of the first edition: the estimates that it would give today, or None if
+    # they cannot be had from the stored ones.
+    upgrade: Callable[[Estimates], Estimates] | None = Estimates._make
 
 
 class Context(NamedTuple):
@@ -85,7 +89,8 @@ def moments(context: Context) -> Estimator:
     check_invertible(prepared.respondents, prepared.spec.design)
     given = prepared.setup.unbiased, device_by_setting(context), critical_value(context.level)
     names = context.quantities.share_names + context.quantities.outcome_names
-    return Estimator(names, Partial(_moments, context.quantities, *given))
+    upgrade = partial(intervals.around_estimate, z=given[-1])
+    return Estimator(names, Partial(_moments, context.quantities, *given), upgrade=upgrade)
 
 
 def _moments(

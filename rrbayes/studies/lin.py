@@ -9,6 +9,7 @@ import pandas as pd
 from rrbayes.files import read_table
 from rrbayes.masking import Density
 from rrbayes.noise import discrete, normal_mixture
+from rrbayes.notes import remark
 from rrbayes.studies.masking import LEVELS, simulate_masking
 from rrbayes.tables import Summary
 from rrbayes.tabular import columns
@@ -123,7 +124,9 @@ def compare(samples: int, revenue: np.ndarray | None, seed: int) -> Summary:
                 third[f"{part}, {name}"] = _TABLE_3[f"{part}, {name}"], found
         tables["Lin, Table 3: OTHREVENUE, and its subset up to 10,000"] = _beside(third)
     tables["Lin, section 3: bias of a moment's estimate (noise R2, N = 100)"] = moment_bias(rng)
-    return Summary("Lin", {"Lin": f"{samples:,} masked samples a row"}, tables, notes)
+    return Summary(
+        "Lin", {"Lin": f"{samples:,} masked samples a row"}, tables, list(map(remark, notes))
+    )
 
 
 def moment_bias(rng: np.random.Generator, n: int = 100, replicates: int = 20_000) -> pd.DataFrame:

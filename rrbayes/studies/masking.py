@@ -179,6 +179,9 @@ class _MaskingScenario:
             return true, masked, self.noise
         return true, masked, as_noise(self.noise.from_uniforms(*draws.random((2, self.n))))
 
+    def upgrade(self, block: Draws) -> tuple[Draws, np.ndarray]:
+        return block, np.zeros(len(self.layout.rows), bool)
+
     def data(self, replicate: int) -> pd.DataFrame:
         true, masked, _ = self._draw(replicate)
         return pd.DataFrame({"true": true, "masked": masked})

@@ -34,6 +34,7 @@ from rrbayes.studies.estimators import (
 )
 from rrbayes.studies.quantities import STATIC, Quantities
 from rrbayes.studies.samplers import Sample
+from rrbayes.survey.identification import check_identified
 from rrbayes.tables import critical_value
 
 # A regular fit takes about five steps. One that takes more than this is run again with care.
@@ -42,6 +43,7 @@ QUICK_STEPS = 15
 
 def maximum_likelihood(context: Context, wald: bool = False) -> Estimator:
     prepared, spec = context.prepared, context.prepared.spec
+    check_identified(prepared)
     quick = _Fitter(
         careful=False,
         wald=wald,

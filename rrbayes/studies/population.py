@@ -46,6 +46,11 @@ class Population:
 def read_covariates(
     covariates: Covariates, specs: list[Specification], seed: int
 ) -> pd.DataFrame | None:
+    if any(spec.random_terms for spec in specs):
+        raise InputError(
+            "A study samples independent respondents, so it cannot take a model with random "
+            "effects. Remove '(1 | group)' from the formula."
+        )
     if covariates is None:
         return None
     if not needed_columns(specs) and all(spec.family != "categorical" for spec in specs):
@@ -134,11 +139,6 @@ def _outcome_levels(
 
 
 def _check_compatible(generating: Specification, fitted: Specification) -> None:
-    if generating.random_terms or fitted.random_terms:
-        raise InputError(
-            "A study samples independent respondents, so it cannot take a model with random "
-            "effects. Remove '(1 | group)' from the formula."
-        )
     answers = [[c.values for c in spec.design.codings] for spec in (generating, fitted)]
     if answers[0] != answers[1]:
         raise InputError(

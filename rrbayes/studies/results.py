@@ -11,6 +11,7 @@ import pandas as pd
 from rrbayes.core.intervals import Estimates
 from rrbayes.core.verdict import Status
 from rrbayes.errors import InputError, check_integer, check_option, listing
+from rrbayes.notes import remark
 from rrbayes.tables import Summary
 
 if TYPE_CHECKING:
@@ -182,7 +183,7 @@ class Study:
             "Results": table.set_index(labels).reindex(columns=shown).dropna(axis=1, how="all")
         }
         facts = {**self.facts, "replicates": f"{count:,}"}
-        return Summary("Simulation study", facts, tables, notes)
+        return Summary("Simulation study", facts, tables, list(map(remark, notes)))
 
     def __repr__(self) -> str:
         return repr(self._shown())

@@ -33,6 +33,10 @@ class Scenario(Protocol):
         """The results of these replicates, each a function of the seed and its number alone."""
         ...
 
+    def upgrade(self, block: Draws) -> tuple[Draws, np.ndarray]:
+        """A first-edition block as it would be today, and the rows where that cannot be told."""
+        ...
+
     def data(self, replicate: int) -> Any: ...
 
 
@@ -69,13 +73,17 @@ def run_study(
     with tqdm(total=total, unit=" replicates", delay=2, leave=False, disable=hidden) as bar:
         for number, scenario in enumerate(scenarios):
             draws, done = Draws.empty(scenario.layout, replicates), 0
-            for block in store.blocks(number, scenario.run) if store else ():
+            for block in store.blocks(number, scenario) if store else ():
                 done += draws.write(done, block)
             bar.update(done)
+            if store and done < replicates:
+                store.check_open_to_more(done)
             for start in range(done, replicates, scenario.block):
                 block = scenario.run(np.arange(start, min(start + scenario.block, replicates)))
                 if store:
                     store.save(number, start, block)
                 bar.update(draws.write(start, block))
             results.append(draws)
+    if store and store.is_outdated:
+        facts = {**facts, "priors": "the defaults of rrbayes 0.1, as stored in the checkpoint"}
     return Study(dict(facts), scenarios, results)

@@ -24,7 +24,7 @@ from rrbayes.studies.results import Study
 from rrbayes.studies.runner import check_run, run_study
 from rrbayes.studies.setting import Setting
 from rrbayes.studies.surveys import SurveyScenario
-from rrbayes.studies.truth import is_prior, shown
+from rrbayes.studies.truth import by_coefficient, is_prior, shown
 from rrbayes.survey.fitted.report import model_facts
 
 Binder = Callable[[Context], Estimator]
@@ -63,9 +63,9 @@ def simulate(
         The model to fit, or a dict of them by label, such as one for each design.
     truth
         Values that fix the generating model's parameters, by the names in a fit's tables:
-        ``"prevalence"``, ``"mean[1]"``, or a coefficient such as ``"trait: age"``. A list of values
-        makes a grid, as does a list of such dicts. A NumPyro distribution is drawn anew for each
-        replicate.
+        ``"prevalence"``, ``"mean[1]"``, ``"scale"``, or a coefficient such as ``"trait: age"``. A
+        list of values makes a grid, as does a list of such dicts. A NumPyro distribution is drawn
+        anew for each replicate.
     n
         Respondents in each survey, or a list of such sizes.
     replicates
@@ -112,7 +112,9 @@ def simulate(
             for size in ns:
                 context = Context(population.fitted, known, population.frame, size, level)
                 bound = {name: bind(context) for name, bind in binders.items()}
-                wanted = _choose(quantities, [*known.share_names, *values], bound)
+                wanted = _choose(
+                    quantities, [*known.share_names, *by_coefficient(values, known)], bound
+                )
                 labels = dict([*label, *origin, *point.items()], n=size)
                 scenarios.append(
                     SurveyScenario(

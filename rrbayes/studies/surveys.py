@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
+from rrbayes.core.intervals import Estimates
 from rrbayes.core.verdict import Status
 from rrbayes.errors import InputError
 from rrbayes.precision import float64
@@ -96,6 +97,15 @@ class SurveyScenario:
         )
         truth = None if setting.theta is None else truth
         return Layout(self.labels, rows, truth, bound / np.sqrt(self.context.n), null)
+
+    def upgrade(self, block: Draws) -> tuple[Draws, np.ndarray]:
+        table, stale = block.table.copy(), np.zeros(len(self.layout.rows), bool)
+        for row, (name, _) in enumerate(self.layout.rows):
+            if (upgrade := self.estimators[name].upgrade) is None:
+                stale[row] = True
+            else:
+                table[:, row] = np.transpose(upgrade(Estimates(*table[:, row].T)))
+        return block._replace(table=table), stale
 
     @cached_property
     def replicate(self) -> Replicate:

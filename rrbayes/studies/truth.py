@@ -19,6 +19,7 @@ from rrbayes.studies.quantities import STATIC, Quantities
 # A share of 0 or 1 has no finite parameter, so it is moved this far inside.
 EDGE = 1e-13
 PILOT_DRAWS = 1024
+_LOG_SCALE = "scale: Intercept"
 
 
 class Drawn(NamedTuple):
@@ -106,10 +107,30 @@ def _pilot(truth: Truth, keys: Array) -> Drawn:
     return jax.lax.map(truth.draw, keys)
 
 
+def by_coefficient(given: Mapping[str, Any], quantities: Quantities) -> dict[str, Any]:
+    """`given` with "scale", which names a prior too, turned into the log that the model holds."""
+    scales = [name for name in quantities.coefficient_names if name.startswith("scale: ")]
+    if "scale" not in given or scales != [_LOG_SCALE] or _LOG_SCALE in given:
+        return dict(given)
+    scale = given["scale"]
+    if is_prior(scale):
+        from numpyro.distributions import TransformedDistribution, transforms
+
+        logged = TransformedDistribution(scale, transforms.ExpTransform().inv)
+    elif _is_number(scale) and scale > 0:
+        logged = np.log(scale)
+    else:
+        raise InputError(f"truth['scale']={scale!r} must be a number above 0.")
+    return {
+        _LOG_SCALE if k == "scale" else k: logged if k == "scale" else v for k, v in given.items()
+    }
+
+
 def read_truth(
     given: Mapping[str, Any], quantities: Quantities, people: Problem
 ) -> tuple[Truth, np.ndarray, np.ndarray]:
     """The checked truth, with its parameters and quantities: one row, or pilot draws of a prior."""
+    given = by_coefficient(given, quantities)
     options = f"This model's quantities are {listing(quantities.names, 40)}."
     for name, value in given.items():
         if name not in quantities.names:

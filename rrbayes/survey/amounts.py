@@ -7,16 +7,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rrbayes import student
 from rrbayes.errors import FitError, InputError
 from rrbayes.noise.affine import Affine
+from rrbayes.notes import Concern
+from rrbayes.student import Student
 from rrbayes.survey.basis import Basis
 from rrbayes.survey.devices.probabilities import Values, resolve
 from rrbayes.survey.devices.scramble import Scramble
 from rrbayes.survey.sampling import Survey, read_weights
 from rrbayes.survey.variance import Sample
-from rrbayes.tables import Summarised, Summary, wald_table
+from rrbayes.tables import Summarised, Summary
 from rrbayes.tabular import columns, formulas
 from rrbayes.tabular.encoding import Encoding
+
+_NEGATIVE = "The variance's estimate is negative: the noise swamps it."
 
 
 def unscramble(
@@ -44,7 +49,8 @@ def unscramble(
         raise InputError(f"Expected a design of rb.scrambles, not {type(design).__name__}.")
     frame = columns.as_frame(data)
     bare = isinstance(formula, str) and "~" not in formula
-    names, terms = formulas.split(f"`{formula}` ~ 1" if bare else formula, "formula")
+    parsed = formulas.parse(f"`{formula}` ~ 1" if bare else formula, "formula")
+    names, terms = parsed.responses, parsed.terms
     if len(names) > 1 or names[0] in terms.variables:
         raise InputError(f"formula={formula!r} must have the reports alone, on its left.")
     reports = columns.numbers(columns.column(frame, names[0]))
@@ -64,7 +70,8 @@ def unscramble(
     variables = {name: values[kept] for name, values in variables.items()}
     if sample is not None:
         sample.check_levels(variables)
-    encoding, built = Encoding.learn(terms, {}, variables, len(kept))
+    people = weights[kept] if sample is None else np.ones(len(kept))
+    encoding, built = Encoding.learn(terms, {}, variables, people)
     basis, matrix = Basis.learn(encoding, built, weights[kept], len(kept))
     found = Amounts(
         design,
@@ -99,23 +106,27 @@ class Amounts(Summarised):
     def n(self) -> int:
         return int(self._weights.sum()) if self._sample is None else len(self._weights)
 
+    @property
+    def groups(self) -> dict[str, int]:
+        """How many clusters the sample has, if it names any."""
+        return {} if self._sample is None else self._sample.cluster_count
+
     def moments(self, *, level: float = 0.95) -> pd.DataFrame:
         """The mean; the variance if the laws' sds are known; and an unknown replacement's mean."""
         ones = np.ones((1, len(self._reports)))
         means, loading, errors = self._regress(ones, squares=False)
-        names = ["mean", "mean[replacement]"][: len(means)]
-        estimates, variances = (
-            list(means),
-            list(self._variance(loading, errors, self._device(errors))),
-        )
+        names, estimates = ["mean", "mean[replacement]"][: len(means)], list(means)
+        pulls, devices = list(loading * errors), list(loading**2 * self._device(errors))
         if np.isfinite(self._affine.aa * self._affine.bb).all():
             squares, _, square_errors = self._regress(ones, squares=True)
-            errors = square_errors - 2 * means[0] * errors
+            bias = self._variance(pulls[0], devices[0], self._weights)
             names.insert(1, "variance")
-            estimates.insert(1, squares[0] - means[0] ** 2 + variances[0])
+            estimates.insert(1, squares[0] - means[0] ** 2 + bias)
+            pulls.insert(1, loading[0] * (square_errors - 2 * means[0] * errors))
             # The device's share of this error is unknown, so a finite population shrinks none.
-            variances.insert(1, self._variance(loading, errors, errors**2)[0])
-        return wald_table(names, estimates, np.sqrt(variances), level, self._df(len(means)))
+            devices.insert(1, pulls[1] ** 2)
+        se = np.sqrt(self._variance(np.array(pulls), np.array(devices), self._weights))
+        return self._student(np.array(pulls), len(means)).table(names, estimates, se, level)
 
     def totals(self, *, level: float = 0.95) -> pd.DataFrame:
         """The population's total. It needs `survey=`."""
@@ -126,7 +137,8 @@ class Amounts(Summarised):
         weighted = self._weights * loading[:1]
         restored = self._sample.restored(weighted**2 * self._device(errors))
         se = size * np.sqrt(self._sample.total_variance(means[:1], weighted * errors, restored))
-        return wald_table(["total"], [size * means[0]], se, level, self._sample.df)
+        law = self._student(loading[:1] * errors, 1)
+        return law.table(["total"], [size * means[0]], se, level)
 
     @property
     def coefficients(self) -> pd.DataFrame:
@@ -134,19 +146,27 @@ class Amounts(Summarised):
 
     def coefficient_table(self, *, level: float = 0.95) -> pd.DataFrame:
         """The least-squares line of the true amounts."""
-        fitted, loading, errors = self._regress(self._matrix, squares=False)
+        fitted, loading, errors = self._regress(self._matrix, squares=False, left_out=True)
         transform = self._basis.to_coefficients
         size = len(transform)
-        se = np.sqrt(self._variance(transform @ loading[:size], errors, self._device(errors)))
+        loading = transform @ loading[:size]
+        se = np.sqrt(self._variance(loading * errors, loading**2 * self._device(errors)))
         names = pd.Index(self._basis.encoding.names, name="term")
-        return wald_table(names, transform @ fitted[:size], se, level, self._df(len(fitted)))
+        law = self._student(loading * errors, len(fitted))
+        return law.table(names, transform @ fitted[:size], se, level)
 
     @cached_property
     def _affine(self) -> Affine:
         return self.design.moments(self._p_truth)
 
-    def _regress(self, x: np.ndarray, squares: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Coefficients for y or y², their loading on each row's error, and those errors."""
+    def _regress(
+        self, x: np.ndarray, squares: bool, left_out: bool = False
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Coefficients for y or y², their loading on each row's error, and those errors.
+
+        Without a sampling design the errors are scaled so that a mean has the usual divisor n - 1,
+        or are those from the line with the row `left_out` (HC3).
+        """
         if self.design.has_unknown_mask:
             x, target = (
                 np.vstack([x * self._p_truth, 1 - self._p_truth]),
@@ -168,8 +188,9 @@ class Amounts(Summarised):
         leverage = (loading * x).sum(0) * (1 if self._sample is None else self._weights)
         if leverage.max() > 1 - 1e-9:
             raise FitError("One respondent alone fixes a coefficient. Merge levels with one row.")
-        # HC2, which for a mean or a group's mean is the usual divisor n - 1.
-        return fitted, loading, errors / np.sqrt(1 - leverage) if self._sample is None else errors
+        if self._sample is None:
+            errors /= 1 - leverage if left_out else np.sqrt(1 - leverage)
+        return fitted, loading, errors
 
     def _device(self, errors: np.ndarray) -> np.ndarray:
         if self._sample is None or not np.any(self._sample.design.row_fraction):
@@ -186,14 +207,16 @@ class Amounts(Summarised):
             )
         return device
 
-    def _variance(self, loading: np.ndarray, errors: np.ndarray, device: np.ndarray) -> np.ndarray:
+    def _variance(self, pulls: np.ndarray, device: np.ndarray, mean_of: Any = None) -> np.ndarray:
+        """From each respondent's pull on the estimates, and the device's variance of that."""
         if self._sample is None:
-            return (loading * errors) ** 2 @ self._weights
-        weighted = loading * self._weights
-        return self._sample.variance(weighted * errors, weighted**2 * device)
+            return pulls**2 @ self._weights
+        return self._sample.variance(pulls * self._weights, self._weights**2 * device, mean_of)
 
-    def _df(self, parameters: int) -> float:
-        return self.n - parameters if self._sample is None else self._sample.df
+    def _student(self, pulls: np.ndarray, parameters: int) -> Student:
+        if self._sample is None:
+            return student.for_contributions(pulls**2, self.n - parameters, self._weights)
+        return self._sample.student(pulls * self._weights)
 
     def summary(self, *, level: float = 0.95) -> Summary:
         blank = f" ({self._dropped:,} more dropped for blank values)" * bool(self._dropped)
@@ -206,7 +229,7 @@ class Amounts(Summarised):
         negative = (tables["True amounts"].filter(["variance"], axis=0).to_numpy()[:, 0] < 0).any()
         if self._basis.encoding.terms.variables:
             tables["Linear regression"] = self.coefficient_table(level=level)
-        notes = ["The variance's estimate is negative: the noise swamps it."] * int(negative)
+        notes = [Concern.OUT_OF_RANGE.note(_NEGATIVE)] if negative else []
         return Summary(
             "Scrambled amounts", {**facts, "intervals": f"{100 * level:g}%"}, tables, notes
         )

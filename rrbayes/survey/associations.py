@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rrbayes.errors import InputError, listing, warn
+from rrbayes import student
+from rrbayes.correlations import correlation_table
+from rrbayes.errors import InputError, listing
 from rrbayes.survey.devices.answers import AnswerMap
 from rrbayes.survey.devices.composites import check_design
 from rrbayes.survey.devices.design import Design
 from rrbayes.survey.moments import check_invertible
 from rrbayes.survey.respondents import answers_by_column, read_respondents
 from rrbayes.survey.sampling import read_weights
-from rrbayes.tables import wald_table
 from rrbayes.tabular import columns
 
 
@@ -73,24 +74,21 @@ def correlation(
 
     pairs = list(itertools.combinations(names, 2))
     found = [_pearson(powers[a][:, kept], powers[b][:, kept], weight[kept]) for a, b in pairs]
-    estimate, se = np.transpose(found)
-    if odd := [
-        f"{a} with {b}" for (a, b), r in zip(pairs, estimate, strict=True) if not abs(r) <= 1 + 1e-9
-    ]:
-        warn(f"The correlation of {listing(odd)} is undefined or outside [-1, 1]: too few answers.")
-    table = wald_table(pd.MultiIndex.from_tuples(pairs), estimate, se, level)
-    table[["lower", "upper"]] = table[["lower", "upper"]].clip(-1, 1)
-    return table
+    estimate, influence = map(np.array, zip(*found, strict=True))
+    counted, n = weight[kept], weight[kept].sum()
+    se = np.sqrt(influence**2 @ counted / (n * (n - 1)))
+    law = student.for_contributions(influence**2, n - 1, counted)
+    return correlation_table(pd.MultiIndex.from_tuples(pairs), estimate, se, law, level)
 
 
-def _pearson(one: np.ndarray, other: np.ndarray, weight: np.ndarray) -> tuple[float, float]:
+def _pearson(one: np.ndarray, other: np.ndarray, weight: np.ndarray) -> tuple[float, np.ndarray]:
+    """The correlation, and each row's influence on it."""
     n = weight.sum()
     means = [own[0] @ weight / n for own in (one, other)]
     squares = [own[1] - 2 * m * own[0] + m**2 for own, m in zip((one, other), means, strict=True)]
     variances = [square @ weight / n for square in squares]
     if min(variances) <= 0:
-        return np.nan, np.nan
+        return np.nan, np.full(len(weight), np.nan)
     products = (one[0] - means[0]) * (other[0] - means[1]) / np.sqrt(np.prod(variances))
     r = products @ weight / n
-    influence = products - r * (squares[0] / variances[0] + squares[1] / variances[1]) / 2
-    return r, np.sqrt(influence**2 @ weight / (n * (n - 1)))
+    return r, products - r * (squares[0] / variances[0] + squares[1] / variances[1]) / 2

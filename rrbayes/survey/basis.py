@@ -74,6 +74,24 @@ class Basis:
         transform = self.spread[:, None] * self.rotation.T
         return transform / transform[0, 0]
 
+    def with_intercept(self) -> tuple[int, np.ndarray] | None:
+        """`to_standardised` with an intercept in place of one column, if the columns add up to one.
+
+        The first value is that column.
+        """
+        means = self.projector.mean(0)
+        if means @ means < 1 - 1e-9:
+            return None
+        constant = self.to_coefficients @ means
+        column = int(np.argmax(np.abs(constant) * self.spread > 1e-6))
+        slopes = self.to_coefficients - np.outer(
+            constant / constant[column], self.to_coefficients[column]
+        )
+        variances = self.spread**2 - np.linalg.solve(self.rotation, means) ** 2
+        transform = np.sqrt(np.maximum(variances, 0))[:, None] * slopes
+        transform[column] = means
+        return column, transform
+
 
 def _blocks(rows: int) -> list[slice]:
     return [slice(start, min(start + _BLOCK, rows)) for start in range(0, rows, _BLOCK)]

@@ -1,6 +1,5 @@
 """Comparing models of the same observations: PSIS-LOO for posteriors, AIC and BIC for fits."""
 
-import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from rrbayes.errors import FitError, InputError, listing
+from rrbayes.notes import Concern, warn
 from rrbayes.survey.fitted.fit import Fit
 from rrbayes.survey.fitted.hypotheses import check_likelihood, check_same_rows
 
@@ -96,9 +96,9 @@ def _by_loo(posteriors: "dict[Hashable, Posterior]") -> pd.DataFrame:
     }
     table = pd.DataFrame(found, pd.Index(posteriors))
     if doubtful := list(table.query("unreliable > 0").index):
-        warnings.warn(
+        text = (
             f"In {listing(doubtful)} some respondents sway the posterior too much for PSIS (Pareto "
-            f"k above {MOST_PARETO_K}), so its elpd is too optimistic. See its loo().",
-            stacklevel=3,
+            f"k above {MOST_PARETO_K}), so its elpd is too optimistic. See its loo()."
         )
+        warn(Concern.UNRELIABLE_LOO.note(text), UserWarning, stacklevel=4)
     return table.sort_values("elpd", ascending=False, kind="stable")

@@ -1,6 +1,6 @@
 """Laying out the clusters and covariates of random effects."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -23,7 +23,7 @@ def with_clusters(
     rows, capacity = int(problem.used), len(problem.rows.weight)
     clusters, sizes = [], np.zeros(0)
     for column in spec.random_columns:
-        codes = groups_of(variables[column.group]).codes.astype(np.int32)
+        codes = groups_of(spec.groupings[column.group], variables).codes.astype(np.int32)
         own = np.bincount(codes, problem.rows.weight[:rows])
         if len(own) < 2 or own.max() < 2:
             raise FitError(
@@ -35,6 +35,19 @@ def with_clusters(
     loading = loadings(slopes, variables, rows, capacity)
     problem = problem.with_rows(cluster=np.array(clusters), loading=loading)
     return replace(problem, cluster_sizes=padded(sizes, -(-len(sizes) // 64) * 64))
+
+
+def between_groups(problem: Problem) -> tuple[np.ndarray, float]:
+    """The part of the trait's columns' covariance that lies between a random intercept's groups.
+
+    With it come the groups' degrees of freedom: their number less the columns that they decide.
+    """
+    rows, sizes = problem.rows, np.asarray(problem.cluster_sizes)
+    assert rows.cluster is not None
+    weighted = rows.matrices[0][0] * rows.weight
+    totals = np.array([np.bincount(rows.cluster[0], own, len(sizes)) for own in weighted])
+    between = totals / np.maximum(sizes, 1e-300) @ totals.T / sizes.sum()
+    return between, max(np.count_nonzero(sizes) - np.trace(between), 1)
 
 
 def loadings(
@@ -51,5 +64,18 @@ def loadings(
     return np.array([padded(np.broadcast_to(values[0], rows), capacity) for values in built])
 
 
-def groups_of(values: Column) -> pd.Categorical:
-    return in_use(pd.Categorical(values))
+def groups_of(names: Sequence[str], variables: Mapping[str, Column]) -> pd.Categorical:
+    """Each row's group. Those of several columns, as in (1 | school:room), are labelled "3:b"."""
+    each = [in_use(pd.Categorical(variables[name])) for name in names]
+    if len(each) == 1:
+        return each[0]
+    combinations, codes = np.unique([own.codes for own in each], axis=1, return_inverse=True)
+    complete = (combinations >= 0).all(0)
+    parts = (own.categories[k] for own, k in zip(each, combinations[:, complete], strict=True))
+    labels = [":".join(map(_label, group)) for group in zip(*parts, strict=True)]
+    places = np.where(complete, complete.cumsum() - 1, -1)
+    return pd.Categorical.from_codes(places[codes.ravel()], pd.Index(labels))
+
+
+def _label(value: object) -> str:
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)

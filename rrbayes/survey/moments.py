@@ -12,13 +12,15 @@ from rrbayes.core import moments as kernels
 from rrbayes.core.intervals import (
     Estimates,
     Measured,
+    around_estimate,
     fitted_shares,
     moment_amounts,
     moment_categories,
     moment_shares,
 )
 from rrbayes.core.moments import Influenced
-from rrbayes.errors import InputError, listing, warn
+from rrbayes.errors import InputError, listing
+from rrbayes.notes import Concern, Note, warn
 from rrbayes.survey.contradictions import contradictions
 from rrbayes.survey.devices.answers import AnswerMap
 from rrbayes.survey.devices.composites import check_design
@@ -26,7 +28,7 @@ from rrbayes.survey.devices.design import MAX_STATES, Design, check_informative
 from rrbayes.survey.respondents import Respondents, read_respondents
 from rrbayes.survey.sampling import Survey
 from rrbayes.survey.specification import Specification, Variable
-from rrbayes.tables import Summarised, Summary, critical_value, estimate_table
+from rrbayes.tables import Summarised, Summary, estimate_table
 from rrbayes.tabular import columns
 
 
@@ -117,7 +119,10 @@ class Moments(Summarised):
         return self._respondents.n
 
     def prevalence(self, *, level: float = 0.95) -> pd.DataFrame:
-        """The unbiased estimate of each state's share (eq. 2.3), with an interval inside [0, 1]."""
+        """The unbiased estimate of each state's share (eq. 2.3).
+
+        The interval leaves [0, 1] only where the estimate does.
+        """
         states, shares = self.design.states, self._shares(level)
         rows = Variable(states, np.arange(len(states))).indicators()
         chosen = [int(np.argmax(marks)) for marks in rows.values()]
@@ -129,13 +134,13 @@ class Moments(Summarised):
         tally = people.tally.ravel()
         shares = kernels.state_shares(people.unbiased.reshape(states, -1), tally)
         device = people.event_variance(np.eye(states)) @ people.tally.sum(1) / self.n
-        z = critical_value(level, people.df)
+        z = people.student.critical_value(level)
         if people.sample is None:
             return moment_shares(shares, tally, z, device)
         variance, at = self._variance(self._by_row, people.weights), shares.value.clip(0, 1)
         measured = Measured(at, variance, at, 0 * at, False)
         limits = fitted_shares(measured, people.effective_n, z, device, cautious=True)[2:]
-        return Estimates(shares.value, np.sqrt(variance), *limits)
+        return around_estimate(Estimates(shares.value, np.sqrt(variance), *limits), z)
 
     def totals(self, *, level: float = 0.95) -> pd.DataFrame:
         """How many people of the population are in each state. It needs `survey=`."""
@@ -162,7 +167,7 @@ class Moments(Summarised):
         if (sample := self._respondents.sample) is None:
             return found.variance(weight)
         share = weight / self.n
-        return sample.variance(found.influence * share, self._device(found, share))
+        return sample.variance(found.influence * share, self._device(found, share), share)
 
     def _device(self, found: Influenced, share: np.ndarray) -> np.ndarray:
         assert self._respondents.sample is not None
@@ -178,7 +183,7 @@ class Moments(Summarised):
         estimated share is not above 0 has no such estimates, and gets NaN.
         """
         values, states, answer, weight = self._cells
-        z, shares = critical_value(level, self._respondents.df), self._shares(level)
+        z, shares = self._respondents.student.critical_value(level), self._shares(level)
         states = np.where(shares.estimate[:, None] > 1e-12, states, np.nan)
         if isinstance(values, pd.Categorical):
             # Each row has an influence on each share, so categories are taken a few at a time.
@@ -229,7 +234,7 @@ class Moments(Summarised):
         return values, people.unbiased[:, setting, answer], answer, weight
 
     @property
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Note]:
         """What a reader must know: contradicted designs, and estimates outside their range."""
         notes, estimates = contradictions(self._respondents, self.design), self.prevalence()
         if self.variable is not None:
@@ -240,11 +245,11 @@ class Moments(Summarised):
             if kind == "mean":
                 low, high = np.min(self._cells[0]), np.max(self._cells[0])
             if value < low - 1e-12 or value > high + 1e-12:
-                notes.append(
-                    f"{name} = {value:.4g} lies outside its possible range, {low:g} to {high:g}."
-                )
+                text = f"{name} = {value:.4g} lies outside its possible range, {low:g} to {high:g}."
+                notes.append(Concern.OUT_OF_RANGE.note(text))
         if blank := list(estimates.query("estimate.isna()").index):
-            notes.append(f"{listing(blank)}: not identified, as the state's share is not above 0.")
+            text = f"{listing(blank)}: not identified, as the state's share is not above 0."
+            notes.append(Concern.EMPTY_STATE.note(text))
         return notes
 
     def summary(self, *, level: float = 0.95) -> Summary:

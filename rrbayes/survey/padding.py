@@ -10,17 +10,17 @@ import numpy as np
 
 from rrbayes.core.likelihood import Problem
 
-_capacities: set[int] = set()
+_LEAST_CAPACITY = 256
 
 
 def capacity_for(rows: int) -> int:
-    """A padded number of rows, reusing an earlier one where it can, so that nothing recompiles."""
-    fitting = [size for size in tuple(_capacities) if rows <= size <= max(2 * rows, 256)]
-    step = 2 ** max(math.floor(math.log2(rows)) - 1, 6)
-    size = min(fitting, default=math.ceil(1.25 * rows / step) * step)
-    size = math.ceil(size / 1024) * 1024 if size > 1024 else size
-    _capacities.add(size)
-    return size
+    """A padded number of rows: a power of two, or from 2,048 on also half as much again.
+
+    It depends on `rows` alone, since the order of a sum, and so a seeded result, follows from it.
+    """
+    power = max(2 ** math.ceil(math.log2(rows)), _LEAST_CAPACITY)
+    between = 3 * power // 4
+    return between if power > 2048 and rows <= between else power
 
 
 def padded(values: np.ndarray, capacity: int, fill: float = 0) -> np.ndarray:

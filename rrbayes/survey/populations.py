@@ -9,6 +9,7 @@ import pandas as pd
 
 from rrbayes.core.likelihood import Problem
 from rrbayes.errors import InputError, listing
+from rrbayes.survey.grouping import groups_of
 from rrbayes.survey.padding import padded
 from rrbayes.survey.prepare import Prepared
 from rrbayes.tabular import columns
@@ -23,10 +24,16 @@ class Population:
     problem: Problem
     groups: pd.Index | None
     own: bool  # whether these are the fitted respondents, a sample of the population
+    new_effects: int = 0  # how many random effects of groups without respondents they need
 
     @property
     def count(self) -> int:
         return 1 if self.groups is None else len(self.groups)
+
+    def members(self, group: int, rows: int) -> np.ndarray:
+        """Marks those of the first `rows` that are in a group."""
+        codes = self.problem.rows.group
+        return np.ones(rows, bool) if codes is None else codes[:rows] == group
 
     def totals(self, values: np.ndarray) -> np.ndarray:
         """Weighted totals [groups, k] of `values` [k, rows]."""
@@ -57,7 +64,8 @@ def population(
     """For the traits, or the design's `unknowns`. A posterior has `sampled_effects` of groups."""
     names = [] if by is None else [by] if isinstance(by, str) else list(by)
     spec = prepared.spec
-    random = {group for _, group in spec.random_terms}
+    random = {name for grouping in spec.groupings.values() for name in grouping}
+    new_effects = 0
     if not sampled_effects and random & set(names):
         raise InputError(
             f"A fit averages over the random effects of {listing(random & set(names))}. For each "
@@ -84,7 +92,7 @@ def population(
             labels = pd.concat(keys, axis=1).iloc[cells[1]].astype(str).agg(", ".join, axis=1)
             sample.check_levels({", ".join(names): pd.Categorical(labels.to_numpy()[cells[0]])})
         if random & set(names):
-            problem = _with_seen(problem, prepared, pd.concat(keys, axis=1))
+            problem, new_effects = _with_seen(problem, prepared, pd.concat(keys, axis=1))
     else:
         frame = columns.as_frame(data)
         problem, usable = prepared.for_new_rows(frame, prepared.hidden_parts)
@@ -99,10 +107,10 @@ def population(
                 columns.refuse_cell(series, bad, "but counts must be 0 or more, and not all 0.")
             problem = problem.with_rows(weight=padded(weight, len(problem.rows.weight)))
         if sampled_effects and random & set(frame.columns):
-            problem = _with_seen(problem, prepared, frame)
+            problem, new_effects = _with_seen(problem, prepared, frame)
         keys = [columns.column(frame, name) for name in names]
         if not keys:
-            return Population(problem, None, False)
+            return Population(problem, None, False, new_effects)
     levels = pd.DataFrame({key.name: columns.categories(key) for key in keys})
     grouped = levels.groupby(names, observed=True, dropna=False)
     if grouped.ngroups > MAX_GROUPS:
@@ -111,22 +119,38 @@ def population(
             "predict() for single rows."
         )
     group = padded(grouped.ngroup().to_numpy(np.int32), len(problem.rows.weight))
-    return Population(problem.with_rows(group=group), grouped.size().index, data is None)
+    problem = problem.with_rows(group=group)
+    return Population(problem, grouped.size().index, data is None, new_effects)
 
 
-def _with_seen(problem: Problem, prepared: Prepared, frame: pd.DataFrame) -> Problem:
-    """Mark each row's fitted groups. A new group, or one not named, is averaged over."""
-    seen, start = np.full((len(prepared.spec.random_columns), len(problem.rows.weight)), -1), 0
-    for own, term in zip(seen, prepared.spec.random_columns, strict=True):
-        levels = prepared.groups(term.group).categories
-        if term.group in frame.columns:
-            codes = levels.get_indexer(
-                np.asarray(columns.categories(columns.column(frame, term.group)))
-            )
-            if (codes < 0).all():
+def _with_seen(problem: Problem, prepared: Prepared, frame: pd.DataFrame) -> tuple[Problem, int]:
+    """Mark each row's random effects, and count those of new groups, which follow the fitted ones.
+
+    A group that the frame does not name is marked -1, and is averaged over.
+    """
+    spec, fitted = prepared.spec, len(prepared.problem.cluster_sizes)  # pyright: ignore
+    seen, start, new = np.zeros((len(spec.random_columns), len(problem.rows.weight)), int), 0, 0
+    for own, term in zip(seen, spec.random_columns, strict=True):
+        levels, names = prepared.groups(term.group).categories, spec.groupings[term.group]
+        own[: len(frame)] = -1
+        if set(names) <= set(frame.columns):
+            read = {name: columns.categories(columns.column(frame, name)) for name in names}
+            groups = groups_of(names, read)
+            known = levels.get_indexer(groups.categories)
+            if (known < 0).all() and len(names) == 1 and _looks_miscoded(groups.categories, levels):
                 raise InputError(
-                    f"Column {term.group!r} holds none of the groups {listing(levels)}."
+                    f"Column {term.group!r} holds {listing(groups.categories, 3)}, and so none of "
+                    f"the groups {listing(levels)}. Code the groups as in the fitted data."
                 )
-            own[: len(frame)] = np.where(codes < 0, -1, start + codes)
+            places = np.where(known < 0, fitted + new + np.cumsum(known < 0) - 1, start + known)
+            own[: len(frame)] = np.append(places, -1)[groups.codes]
+            new += int((known < 0).sum())
         start += len(levels)
-    return problem.with_rows(seen=seen)
+    return problem.with_rows(seen=seen), new
+
+
+def _looks_miscoded(new: pd.Index, fitted: pd.Index) -> bool:
+    """Whether labels that match none of the fitted ones are of another type, or respelled."""
+    if pd.api.types.is_numeric_dtype(new) != pd.api.types.is_numeric_dtype(fitted):
+        return True
+    return bool(new.astype(str).str.casefold().isin(fitted.astype(str).str.casefold()).any())

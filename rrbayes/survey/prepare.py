@@ -14,9 +14,8 @@ from rrbayes.core.likelihood import IMPOSSIBLE, Problem, Rows
 from rrbayes.core.steps import can_step
 from rrbayes.errors import InputError, listing
 from rrbayes.survey.basis import Basis
-from rrbayes.survey.devices.design import unbiased_weights
+from rrbayes.survey.devices.design import check_informative, unbiased_weights
 from rrbayes.survey.grouping import groups_of, loadings, with_clusters
-from rrbayes.survey.identification import check_identified
 from rrbayes.survey.outcomes import outcome_codes, read_outcome
 from rrbayes.survey.padding import capacity_for, padded
 from rrbayes.survey.respondents import Reader, Respondents, read_respondents
@@ -79,10 +78,6 @@ class Prepared:
         return self.block_diagonal([basis.to_coefficients for basis in self.bases])
 
     @cached_property
-    def to_standardised(self) -> np.ndarray:
-        return self.block_diagonal([basis.to_standardised for basis in self.bases])
-
-    @cached_property
     def continuous(self) -> np.ndarray:
         """Unit rows that read off the slopes of terms with many values; zero rows for the rest."""
         variables, rows = self.respondents.variables, len(self.respondents.counts)
@@ -90,7 +85,8 @@ class Prepared:
             [len(pd.unique(values[values != 0])) > 2 for values in own]
             for own in (basis.encoding.columns(variables, rows) for basis in self.bases)
         ]
-        units = self.to_standardised / np.linalg.norm(self.to_standardised, axis=1, keepdims=True)
+        units = self.block_diagonal([basis.to_standardised for basis in self.bases])
+        units /= np.linalg.norm(units, axis=1, keepdims=True)
         return units * self.per_coefficient(many)[:, None]
 
     @cached_property
@@ -98,19 +94,6 @@ class Prepared:
         """Marks the coefficients of continuous terms in which the trait could be a step."""
         first = np.arange(len(self.setup.reach)) < self.problem.part_slices[0].stop
         return first & can_step(self.problem) & self.continuous.any(1)
-
-    def weak_precision(self) -> np.ndarray:
-        """Normal priors on standardised coefficients: sd 5 for intercepts and 2.5 for slopes.
-
-        Slopes of a log scale get 0.5, which keeps one state's variance from collapsing, and the
-        log sd of a random intercept gets 1.
-        """
-        sds = [
-            [_weak_sd(part, name) for name in basis.encoding.names]
-            for part, basis in zip(self.parts, self.bases, strict=True)
-        ]
-        root = self.to_standardised / self.per_coefficient(sds)[:, None]
-        return root.T @ root
 
     @cached_property
     def by_respondent(self) -> Problem:
@@ -211,8 +194,22 @@ class Prepared:
         assert self.spec.group is not None
         return self.groups(self.spec.group)
 
+    @property
+    def group_counts(self) -> dict[str, int]:
+        """How many clusters the sample has, or how many groups each random effect has."""
+        if (sample := self.respondents.sample) is not None:
+            return sample.cluster_count
+        return {f"groups of {g}": len(self.groups(g).categories) for g in self.spec.groupings}
+
+    def facts(self) -> dict[str, str]:
+        if self.spec.random is None:
+            return self.respondents.facts()
+        # A group may be a person who answered several times.
+        groups = {name: f"{count:,}" for name, count in self.group_counts.items()}
+        return self.respondents.facts("answers") | groups
+
     def groups(self, name: str) -> pd.Categorical:
-        return groups_of(self.respondents.variables[name])
+        return groups_of(self.spec.groupings[name], self.respondents.variables)
 
 
 def prepare(
@@ -229,8 +226,8 @@ def prepare(
     }
     if spec.outcome is not None:
         readers[spec.outcome] = partial(read_outcome, family=spec.family)
-    for _, group in spec.random_terms:
-        readers.setdefault(group, columns.categories)
+    for bracket in spec.random_terms:
+        readers |= {name: columns.categories for name in bracket.columns if name not in readers}
     respondents = read_respondents(
         data, spec.responses, spec.design, spec.answers, readers, counts, survey
     )
@@ -252,7 +249,7 @@ def prepare_respondents(spec: Specification, respondents: Respondents) -> Prepar
     variables = respondents.variables
     setting, answer, weight = respondents.setting, respondents.answer, respondents.weights
     cell = None
-    sides = [*(part.terms for part in parts), *(terms for terms, _ in spec.random_terms)]
+    counts, sides = respondents.counts, [each.terms for each in (*parts, *spec.random_terms)]
     if all(terms.by_row for terms in sides) and _worth_collapsing(variables, len(weight)):
         answers = respondents.chances.shape[-1]
         cell, first = columns.distinct_rows(
@@ -260,7 +257,7 @@ def prepare_respondents(spec: Specification, respondents: Respondents) -> Prepar
         )
         variables = {name: values[first] for name, values in variables.items()}
         setting, answer, weight = setting[first], answer[first], np.bincount(cell, weight)
-        outcome = None if outcome is None else outcome[first]
+        outcome, counts = None if outcome is None else outcome[first], np.bincount(cell, counts)
 
     rows, capacity = len(weight), capacity_for(len(weight))
     bases, matrices, parameters = [], [], 0
@@ -272,7 +269,7 @@ def prepare_respondents(spec: Specification, respondents: Respondents) -> Prepar
             and getattr(spec.family, "support", None) == "real"
         ):
             unit = float(np.sqrt(np.cov(outcome, aweights=weight, ddof=0)))
-        encoding, built = Encoding.learn(part.terms, part.variants, variables, rows)
+        encoding, built = Encoding.learn(part.terms, part.variants, variables, counts)
         if (parameters := parameters + len(part.names) * len(built)) > MAX_PARAMETERS:
             raise InputError(
                 f"With '~ {part.terms.text}' for each of {len(part.names)} predictors, the model "
@@ -284,7 +281,8 @@ def prepare_respondents(spec: Specification, respondents: Respondents) -> Prepar
         matrices.append(matrix)
 
     chances = respondents.chances.reshape(-1, *respondents.chances.shape[2:])
-    check_identified(spec, structure, chances, matrices, setting)
+    if not spec.design.unknowns:
+        check_informative(chances, spec.design)
     with np.errstate(divide="ignore"):
         log_device = np.maximum(np.log(chances), IMPOSSIBLE)
     problem = Problem(
@@ -299,7 +297,9 @@ def prepare_respondents(spec: Specification, respondents: Respondents) -> Prepar
         ),
         np.int32(rows),
     )
-    slopes = tuple(Encoding.learn(terms, {}, variables, rows)[0] for terms, _ in spec.random_terms)
+    slopes = tuple(
+        Encoding.learn(each.terms, {}, variables, counts)[0] for each in spec.random_terms
+    )
     if slopes:
         problem = with_clusters(problem, spec, variables, slopes)
     setup = Setup(
@@ -308,12 +308,6 @@ def prepare_respondents(spec: Specification, respondents: Respondents) -> Prepar
         np.concatenate([np.tile(b.reach, len(p.names)) for p, b in zip(parts, bases, strict=True)]),
     )
     return Prepared(spec, respondents, problem, setup, parts, bases, levels, cell, slopes)
-
-
-def _weak_sd(part: Part, term: str) -> float:
-    if term == "Intercept":
-        return 1 if part.names[0].startswith("log_sd[") else 5
-    return 0.5 if part.names == ("scale",) else 2.5
 
 
 def _worth_collapsing(variables: Mapping[str, Column], rows: int) -> bool:

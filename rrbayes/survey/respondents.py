@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from rrbayes.errors import InputError, listing
+from rrbayes.student import Student
 from rrbayes.survey.devices.answers import AnswerMap
 from rrbayes.survey.devices.design import Design, unbiased_weights
 from rrbayes.survey.sampling import Survey, read_weights
@@ -45,9 +46,10 @@ class Respondents:
             self.counts if self.sample is None else self.sample.weights / self.sample.weights.mean()
         )
 
-    @property
-    def df(self) -> float:
-        return np.inf if self.sample is None else self.sample.df
+    @cached_property
+    def student(self) -> Student:
+        """The law for means over all of them."""
+        return Student(np.inf) if self.sample is None else self.sample.student_of_means()
 
     @property
     def effective_n(self) -> float:
@@ -92,11 +94,12 @@ class Respondents:
         weights = self.weights**2 if squared and self.sample is not None else self.weights
         return np.bincount(cell, weights[rows], settings * answers).reshape(settings, answers)
 
-    def facts(self) -> dict[str, str]:
+    def facts(self, rows: str = "respondents") -> dict[str, str]:
+        """`rows` is the word for what each row is."""
         blank = f" ({self.dropped:,} more dropped for blank values)" if self.dropped else ""
         readings = {f"answers in {name}": reading for name, reading in self.readings.items()}
         return {
-            "respondents": f"{self.n:,}{blank}",
+            rows: f"{self.n:,}{blank}",
             **readings,
             **({} if self.sample is None else self.sample.facts()),
         }

@@ -9,15 +9,9 @@ import numpy as np
 import pandas as pd
 
 from rrbayes.errors import InputError, check_option, listing
+from rrbayes.survey import replicate_scales
 from rrbayes.survey.variance import Replicates, Sample, Stages
 from rrbayes.tabular import columns
-
-_REPLICATE_SCALES = {
-    "jackknife": lambda count: (count - 1) / count,
-    "bootstrap": lambda count: 1 / count,
-    "brr": lambda count: 1 / count,
-    "sdr": lambda count: 4 / count,
-}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +35,7 @@ class Survey:
     replicates, replicate_scale
         Columns of full replicate weights, in place of strata and clusters, and the multiplier of
         their squared deviations: "jackknife", "bootstrap", "brr", "sdr", a number or one each.
+        A jackknife's strata and Fay's coefficient for "brr" are read from the weights.
     """
 
     weights: str | None = None
@@ -65,7 +60,7 @@ class Survey:
         if (self.replicates is None) != (self.replicate_scale is None):
             raise InputError(
                 "replicates= and replicate_scale= go together. The scale is one of "
-                f"{listing(_REPLICATE_SCALES)}, or the multiplier in the survey's documentation."
+                f"{listing(replicate_scales.KINDS)}, or the survey's documented multiplier."
             )
         if self.replicates is None:
             return
@@ -90,7 +85,7 @@ class Survey:
     def bind(self, frame: pd.DataFrame, kept: np.ndarray | slice, weights: np.ndarray) -> Sample:
         """The design of the whole `frame`, whose rows have `weights`, for those `kept`."""
         members = np.flatnonzero(weights > 0)
-        domain = self._design(frame, members, weights[members])
+        domain = self._design(frame, members)
         places = np.searchsorted(members, np.arange(len(frame))[kept])
         sample = Sample(
             self, weights[kept], domain.of_rows(places), weights[members], domain, places
@@ -102,24 +97,28 @@ class Survey:
             )
         return sample
 
-    def _design(
-        self, frame: pd.DataFrame, kept: np.ndarray, weights: np.ndarray
-    ) -> Stages | Replicates:
+    def _design(self, frame: pd.DataFrame, kept: np.ndarray) -> Stages | Replicates:
         if self.replicates is None:
             return self._stages(frame).of_rows(kept)
-        scale, count = self.replicate_scale, len(self.replicates)
-        if isinstance(scale, str):
-            check_option("replicate_scale", scale, _REPLICATE_SCALES)
-            scale = _REPLICATE_SCALES[scale](count)
-        if np.shape(scale) not in [(), (count,)] or not (np.asarray(scale, float) >= 0).all():
-            raise InputError(f"replicate_scale= must be 0 or more: one number, or {count}.")
-        changes = np.array([_weights(frame, name)[kept] for name in self.replicates]) / weights - 1
-        if not 0.5 < (typical := 1 + (changes @ weights).mean() / weights.sum()) < 2:
+        full = _weights(frame, str(self.weights))
+        sampled = full > 0
+        each = [_weights(frame, name, signed=True)[sampled] for name in self.replicates]
+        changes = np.array(each) / full[sampled] - 1
+        if not 0.5 < (typical := 1 + (changes @ full[sampled]).mean() / full.sum()) < 2:
             raise InputError(
                 f"The replicate weights total {typical:.3g} times {self.weights!r}. If they are "
                 "factors, multiply them by the weights first."
             )
-        return Replicates(np.sqrt(np.reshape(scale, (-1, 1))) * changes)
+        scale, count, method = self.replicate_scale, len(changes), "of the given scale"
+        if isinstance(scale, str):
+            check_option("replicate_scale", scale, replicate_scales.KINDS)
+            scale, method = replicate_scales.multipliers(scale, changes)
+        if np.shape(scale) not in [(), (count,)] or not (np.asarray(scale, float) >= 0).all():
+            raise InputError(f"replicate_scale= must be 0 or more: one number, or {count}.")
+        scales = np.broadcast_to(np.asarray(scale, float), count)
+        return Replicates(changes, full[sampled], scales, method).of_rows(
+            sampled.cumsum()[kept] - 1
+        )
 
     def _stages(self, frame: pd.DataFrame) -> Stages:
         stratum, names = _labels(frame, self.strata)
@@ -168,10 +167,12 @@ def read_weights(frame: pd.DataFrame, counts: str | None, survey: Survey | None)
     return survey.read_weights(frame)
 
 
-def _weights(frame: pd.DataFrame, name: str) -> np.ndarray:
+def _weights(frame: pd.DataFrame, name: str, signed: bool = False) -> np.ndarray:
+    """Replicate weights are `signed`, since calibration makes a few of them negative."""
     weights = columns.numbers(series := columns.column(frame, name))
-    if (bad := ~(weights >= 0)).any():
-        columns.refuse_cell(series, bad, "but every row needs a weight of 0 or more.")
+    if (bad := np.isnan(weights) if signed else ~(weights >= 0)).any():
+        need = "a weight" if signed else "a weight of 0 or more"
+        columns.refuse_cell(series, bad, f"but every row needs {need}.")
     return weights
 
 

@@ -1,5 +1,6 @@
 """A model before it meets data: its formulas, hidden states and named quantities."""
 
+import copy
 import itertools
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -83,10 +84,10 @@ class Specification:
     ) -> None:
         self.design = Joint(design) if isinstance(design, list | tuple) else check_design(design)
         self.formulas: list[Any] = list(formula) if isinstance(formula, list | tuple) else [formula]
-        fixed = [formulas.without_groups(text) for text in self.formulas]
-        sides = [formulas.split(text, "formula") for text, _ in fixed]
-        self.random_terms = [bar for _, bars in fixed for bar in bars]
-        self.responses = [name for names, _ in sides for name in names]
+        sides = [formulas.parse(text, "formula", groups=True) for text in self.formulas]
+        self.random_terms = [term for side in sides for term in side.groups]
+        self.groupings = {term.group: term.columns for term in self.random_terms}
+        self.responses = [name for side in sides for name in side.responses]
         if len(set(self.responses)) != len(self.design.codings) or (
             1 < len(sides) != len(self.responses)
         ):
@@ -117,9 +118,9 @@ class Specification:
         self.trait_parts: list[Part] = []
         self.traits: list[Hidden] = []
         if len(sides) == 1:
-            self._add_trait("trait", self.trait, sides[0][1], [])
+            self._add_trait("trait", self.trait, sides[0].terms, [])
         else:
-            self._add_items([terms for _, terms in sides], independent)
+            self._add_items([side.terms for side in sides], independent)
         self._add_random_effects()
         self._read_outcome(outcome, family, scale)
         self.unknown_terms = {u: formulas.right_side(u.formula) for u in self.design.unknowns}
@@ -142,7 +143,7 @@ class Specification:
                     f"independent=True, but the formula of {name!r} names {listing(named)}."
                 )
             if earlier and not named and not independent:
-                terms = formulas.right_side(f"{terms.text} + {'*'.join(f'`{n}`' for n in earlier)}")
+                terms = terms.with_interactions_of(earlier)
             self._add_trait(name, self.items[name], terms, earlier)
 
     def _add_trait(self, name: str, variable: Variable, terms: Terms, earlier: list[str]) -> None:
@@ -168,9 +169,14 @@ class Specification:
                 "Random effects need one trait with two states, or link='ordinal'. For several "
                 "items, use one row per answer: 'answer ~ item + (1 | person)'."
             )
-        for terms, _ in self.random_terms:
-            self._check_names(terms, [])
+        for bracket in self.random_terms:
+            self._check_names(bracket.terms, [])
         first, columns = len(self.trait_parts), self.random_columns
+        if repeated := [a.name for a, b in itertools.combinations(columns, 2) if a.name == b.name]:
+            raise InputError(
+                f"The formula gives {repeated[0]!r} a random effect twice. Each bracket has an "
+                "intercept unless it says 0, as in (1 | school) + (0 + x | school)."
+            )
         names = [f"log_sd[{column.name}]" for column in columns]
         links = []
         for (k, a), (j, b) in itertools.combinations(enumerate(columns), 2):
@@ -185,9 +191,11 @@ class Specification:
     @property
     def random_columns(self) -> list[RandomColumn]:
         return [
-            RandomColumn(f"{group}: {term}" if term.degree else group, group, bracket)
-            for bracket, (terms, group) in enumerate(self.random_terms)
-            for term in terms.terms
+            RandomColumn(
+                f"{each.group}: {term}" if term.degree else each.group, each.group, bracket
+            )
+            for bracket, each in enumerate(self.random_terms)
+            for term in each.terms.terms
         ]
 
     def pairs(self) -> tuple[list[tuple[str, str]], np.ndarray]:
@@ -222,7 +230,8 @@ class Specification:
         if not isinstance(family, Family):
             check_option("family", family, [*FAMILIES, *CATEGORY_FAMILIES])
         self.family = family if isinstance(family, Family) else FAMILIES.get(family, family)
-        names, terms = formulas.split(outcome, "outcome")
+        parsed = formulas.parse(outcome, "outcome")
+        names, terms = parsed.responses, parsed.terms
         if len(names) > 1 or names[0] in self.responses:
             raise InputError(
                 f"outcome={outcome!r} must have one directly observed column on its left."
@@ -278,15 +287,38 @@ class Specification:
             *(p.terms for p in self.trait_parts),
             *self.outcome_terms,
             *self.unknown_terms.values(),
-            *(terms for terms, _ in self.random_terms),
+            *(bracket.terms for bracket in self.random_terms),
         ]
         declared = {name for terms in sides for name in terms.declared_categories}
         return {n: n in declared for terms in sides for n in terms.variables if n not in self.items}
 
     @property
+    def columns(self) -> list[str]:
+        """Every column of the data that the model reads."""
+        groups = (name for columns in self.groupings.values() for name in columns)
+        outcome = [] if self.outcome is None else [self.outcome]
+        named = [*self.responses, *outcome, *self.covariates, *groups, *self.design.column_names]
+        return list(dict.fromkeys(named))
+
+    @property
     def outcome_covariates(self) -> set[str]:
         """The observed predictors of the outcome and its scale."""
         return {name for terms in self.outcome_terms for name in terms.variables} - {*self.items}
+
+    def of_answers_alone(self) -> "Specification":
+        """The model without its outcome and its random effects."""
+        plain = copy.copy(self)
+        vars(plain).pop("covariates", None)
+        plain.trait_parts = self.trait_parts[: self.traits[-1].parts[-1] + 1]
+        plain.random_terms, plain.groupings = [], {}
+        plain._add_random_effects()
+        plain._read_outcome(None, None, None)
+        return plain
+
+    @property
+    def trait_sides(self) -> list[Terms]:
+        """Every formula that predicts the trait."""
+        return [each.terms for each in (*self.trait_parts, *self.random_terms)]
 
     def assemble(self, outcome_levels: Sequence[Hashable] = ()) -> tuple[Structure, list[Part]]:
         """The static structure and its parts, given the levels of a categorical outcome."""

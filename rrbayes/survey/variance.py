@@ -1,19 +1,26 @@
 """The design-based variance of a total, from clusters within strata or replicate weights."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from rrbayes import student
 from rrbayes.errors import InputError, listing
-from rrbayes.tables import critical_value, estimate_table
+from rrbayes.student import Student
+from rrbayes.tables import estimate_table
 from rrbayes.tabular import columns
 
 if TYPE_CHECKING:
     from rrbayes.survey.sampling import Survey
+
+# R's `survey` finds the rank of replicate weights to this tolerance.
+_RANK_TOLERANCE = 1e-5
+# A replicate leaves a unit out, wholly or as Fay's method does, if it lowers its weight by this.
+_LOWERED = -0.15
 
 
 @dataclass(frozen=True)
@@ -38,7 +45,7 @@ class Stages:
         units = np.bincount(self.stratum, held)[self.fraction < 1]
         return float(np.maximum(units - 1, 0).sum()) if units.any() else np.inf
 
-    def deviations(self, contributions: np.ndarray) -> np.ndarray:
+    def deviations(self, contributions: np.ndarray, mean_of: Any = None) -> np.ndarray:
         totals = np.array([np.bincount(self.unit, c, len(self.stratum)) for c in contributions])
         sizes = np.bincount(self.stratum)
         means = np.array([np.bincount(self.stratum, total) for total in totals]) / sizes
@@ -49,20 +56,37 @@ class Stages:
 
 @dataclass(frozen=True)
 class Replicates:
-    """Each replicate's relative change to each row's weight, times the root of its multiplier."""
+    """Each replicate's relative change to each row's weight, and its multiplier."""
 
     changes: np.ndarray
+    weights: np.ndarray
+    scales: np.ndarray
+    method: str
     row_fraction = 0.0
 
     def of_rows(self, kept: np.ndarray) -> "Replicates":
-        return Replicates(self.changes[:, kept])
+        return Replicates(self.changes[:, kept], self.weights[kept], self.scales, self.method)
 
-    @property
+    @cached_property
     def df(self) -> float:
-        return len(self.changes) - 1
+        """The rank of these rows' replicate weights, less 1."""
+        weights = (1 + self.changes) * self.weights
+        return float(np.linalg.matrix_rank(weights @ weights.T, rtol=_RANK_TOLERANCE**2) - 1)
 
-    def deviations(self, contributions: np.ndarray) -> np.ndarray:
-        return contributions @ self.changes.T
+    @cached_property
+    def unit(self) -> np.ndarray:
+        """Rows that the same replicates leave out are one cluster, if that shows the clusters."""
+        patterns = np.packbits(self.changes < _LOWERED, axis=0)
+        unit, first = columns.distinct_rows(list(patterns), len(self.weights))
+        return unit if len(first) > 1 else np.arange(len(unit))
+
+    def deviations(self, contributions: np.ndarray, mean_of: Any = None) -> np.ndarray:
+        shifts = contributions @ self.changes.T * np.sqrt(self.scales)
+        if mean_of is None:
+            return shifts
+        # Each replicate's mean is over its own total weight. One that has none gives no mean.
+        sizes = 1 + self.changes @ mean_of / mean_of.sum()
+        return shifts / np.where(np.abs(sizes) > 1e-9, sizes, np.inf)
 
 
 @dataclass(frozen=True)
@@ -86,14 +110,42 @@ class Sample:
         """Kish's effective sample size, as a share of the real one."""
         return float(self.weights.mean() ** 2 / (self.weights**2).mean())
 
-    def variance(self, contributions: np.ndarray, device: np.ndarray | float = 0.0) -> np.ndarray:
+    @cached_property
+    def units(self) -> int:
+        """How many first-stage units hold an analysed row."""
+        return int(np.count_nonzero(np.bincount(self.design.unit)))
+
+    @property
+    def cluster_count(self) -> dict[str, int]:
+        return {} if self.survey.clusters is None else {"clusters": self.units}
+
+    def variance(
+        self, contributions: np.ndarray, device: np.ndarray | float = 0.0, mean_of: Any = None
+    ) -> np.ndarray:
         """The variance of the totals of `contributions` [..., rows].
 
         `device` is each contribution's variance from the randomizing device. The finite-population
         correction takes a share of that out along with the sampling variance, so it is put back.
+        If the totals are errors of means, `mean_of` has the rows' weights in those.
         """
-        deviations = self.design.deviations(contributions.reshape(-1, contributions.shape[-1]))
-        return (deviations**2).sum(1).reshape(contributions.shape[:-1]) + self.restored(device)
+        flat = contributions.reshape(-1, contributions.shape[-1])
+        squares = np.square(self.design.deviations(flat, mean_of)).sum(1)
+        return squares.reshape(contributions.shape[:-1]) + self.restored(device)
+
+    def student(self, contributions: np.ndarray) -> Student:
+        """The law for the totals of `contributions` [quantities, rows]."""
+        unit, squares = self.design.unit, contributions**2 * (1 - self.design.row_fraction)
+        totals = np.maximum(np.square(contributions).sum(1), 1e-300)
+        shares = np.array([np.bincount(unit, own) for own in squares]) / totals[:, None]
+        return student.for_leverage(np.square(shares).sum(1), self.df, self.units)
+
+    def student_of_means(self, rows: np.ndarray | None = None) -> Student:
+        """The law for means over some `rows`, which have the degrees of freedom of a domain."""
+        sample = self
+        if rows is not None:
+            sample = replace(self, weights=self.weights[rows], design=self.design.of_rows(rows))
+        df, kept = sample.student(sample.weights[None])
+        return Student(max(float(df[0]), 1), float(kept[0]))
 
     def population_size(self) -> float:
         if (self.survey.weights, self.survey.population, self.survey.fraction) == (None,) * 3:
@@ -114,28 +166,26 @@ class Sample:
 
     def check_levels(self, variables: Mapping[str, columns.Column]) -> None:
         """Refuse a category that lies in one cluster: its error would come out as nothing."""
-        if not isinstance(self.design, Stages) or self.survey.clusters is None:
+        if self.units == len(self.weights):
             return
         for name, values in variables.items():
-            if not isinstance(values, pd.Categorical) and len(np.unique(values[:500])) > 2:
+            if (levels := columns.as_levels(values)) is None:
                 continue
-            codes, levels = pd.factorize(values, use_na_sentinel=False)
-            if len(levels) > 2 and not isinstance(values, pd.Categorical):
-                continue
-            units = pd.Series(self.design.unit).groupby(codes).agg(["min", "max"]).to_numpy()
-            left_to_chance = self.design.fraction[self.design.stratum[units[:, 0]]] < 1
-            if (lonely := (units[:, 0] == units[:, 1]) & left_to_chance).any():
-                raise InputError(
-                    f"Everyone with {name} = {listing([levels[int(np.argmax(lonely))]])} is in one "
-                    "cluster, so the design cannot measure that group's variance. Merge the level "
-                    "with another, or leave the variable out."
-                )
+            units = pd.Series(self.design.unit).groupby(levels.codes).agg(first="min", last="max")
+            for code in units.query("first == last").index:
+                if self.design.of_rows(np.flatnonzero(levels.codes == code)).df < 1:
+                    level = levels.categories[code]
+                    raise InputError(
+                        f"Everyone with {name} = {listing([level])} is in one cluster, so the "
+                        "design cannot measure that group's variance. Merge the level with "
+                        "another, or leave the variable out."
+                    )
 
     def totals(self, shares: pd.DataFrame, variance: np.ndarray, level: float) -> pd.DataFrame:
         """Totals from a table of shares, given the totals' variance per head."""
         estimate, se, lower, upper = shares.to_numpy().T
         # The share's interval is skewed near 0, so it is widened to the total's error.
-        extra = critical_value(level, self.df) ** 2 * (variance - se**2)
+        extra = self.student_of_means().critical_value(level) ** 2 * (variance - se**2)
         below, above = (
             np.sqrt(np.maximum((end - estimate) ** 2 + extra, 0)) for end in (lower, upper)
         )
@@ -146,6 +196,10 @@ class Sample:
 
     def facts(self) -> dict[str, str]:
         given = {**vars(self.survey), "replicate_scale": None, "single_cluster": None}
-        given["replicates"] = isinstance(self.design, Replicates) and len(self.design.changes)
-        stated = ", ".join(f"{name}={value!r}" for name, value in given.items() if value)
-        return {"sample": f"{stated or 'simple random'}; {self.df:g} degrees of freedom"}
+        given["replicates"] = None
+        stated = [f"{name}={value!r}" for name, value in given.items() if value]
+        if isinstance(self.design, Replicates):
+            stated.append(f"{len(self.design.scales)} replicates ({self.design.method})")
+        facts = {name: f"{count:,}" for name, count in self.cluster_count.items()}
+        described = ", ".join(stated) or "simple random"
+        return facts | {"sample": f"{described}; {self.df:g} degrees of freedom"}

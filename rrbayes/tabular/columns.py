@@ -118,6 +118,15 @@ def in_use(values: pd.Categorical) -> pd.Categorical:
     return pd.Categorical.from_codes(codes, values.categories[used], values.ordered)
 
 
+def as_levels(values: Column) -> pd.Categorical | None:
+    """A column of categories, or of at most two numbers, as categories; any other as None."""
+    if isinstance(values, pd.Categorical):
+        return values
+    if len(pd.unique(values[:500])) > 2 or len(pd.unique(values)) > 2:
+        return None
+    return pd.Categorical(values)
+
+
 def is_blank(values: Column) -> np.ndarray:
     return values.codes < 0 if isinstance(values, pd.Categorical) else np.isnan(values)
 

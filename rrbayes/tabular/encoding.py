@@ -10,14 +10,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from formulaic import ModelSpec
-from formulaic.errors import DataMismatchWarning, FormulaicError
+from formulaic.errors import DataMismatchWarning
 
 from rrbayes.errors import FitError, InputError, RRBayesError, listing
 from rrbayes.tabular.columns import Column, in_use
-from rrbayes.tabular.formulas import Terms, term_variables, whole_variables
+from rrbayes.tabular.formulas import Terms
 
 MAX_TERMS = 500
 _TRIAL_ROWS = 1000
+# Counts are scaled down to about this many rows, which moves a mean by about a millionth.
+_MOST_EXPANDED = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -29,14 +31,23 @@ class Encoding:
     levels: Mapping[str, pd.Index]
     text: frozenset[str]  # the variables that came as categories, whatever their labels
     spec: ModelSpec | None
+    learnt: dict[str, dict[str, Any]]  # what transforms such as scale() found, for each factor
     names: list[str]
     owners: list[str]  # each column's term
 
     @classmethod
     def learn(
-        cls, terms: Terms, variants: Mapping[str, Column], data: Mapping[str, Column], rows: int
+        cls,
+        terms: Terms,
+        variants: Mapping[str, Column],
+        data: Mapping[str, Column],
+        counts: np.ndarray,
     ) -> tuple["Encoding", list[np.ndarray]]:
-        """The encoding, and its columns on `data`, each [variants or 1, rows or 1]."""
+        """The encoding, and its columns on `data`, each [variants or 1, rows or 1].
+
+        Each row stands for `counts` people, and a mean, a spread or a knot is that of the people.
+        """
+        rows = len(counts)
         read = {name: data[name] for name in terms.variables if name not in variants}
         levels = {}
         for name, values in read.items():
@@ -47,14 +58,20 @@ class Encoding:
                 levels[name] = pd.Index(pd.unique(values))
         _check_levels(terms, levels)
         text = frozenset(name for name in read if isinstance(read[name], pd.Categorical))
-        blank = cls(terms, variants, levels, text, None, [], [])
+        blank = cls(terms, variants, levels, text, None, {}, [], [])
         # What a computed term makes is unknown until it runs, so a few rows try it first.
         if not terms.by_row and rows > 4 * _TRIAL_ROWS:
             few, tried = np.linspace(0, rows - 1, _TRIAL_ROWS).astype(int), []
             with suppress(RRBayesError):
                 tried = blank._encode({k: v[few] for k, v in read.items()}, len(few))[1]
             _check_width(terms, len(tried))
-        encoding, built = blank._encode(read, rows)
+        if terms.by_row or (counts == 1).all():
+            encoding, built = blank._encode(read, rows)
+        else:
+            copies = np.ceil(counts * min(1, _MOST_EXPANDED / counts.sum())).astype(int)
+            people, first = np.repeat(np.arange(rows), copies), copies.cumsum() - copies
+            encoding, built = blank._encode({k: v[people] for k, v in read.items()}, len(people))
+            built = [values[:, first] if values.shape[1] > 1 else values for values in built]
         _check_width(terms, len(built))
         return encoding, built
 
@@ -80,6 +97,16 @@ class Encoding:
             read[name] = self.levels[name].to_numpy()[codes] if name not in self.text else as_fitted
         return self._encode(read, rows)[1]
 
+    def reference(self, variable: str) -> Any:
+        """The level that C() compares a variable's others with, or None without C()."""
+        codings = {} if self.spec is None else self.spec.factor_contrasts
+        for factor, coding in codings.items():
+            expression = self.terms.expressions[factor.expr]
+            if expression.is_category and expression.variables == (variable,):
+                is_zero = ~np.asarray(coding.get_coding_matrix()).any(1)
+                return coding.levels[int(np.argmax(is_zero))]
+        return None
+
     def _encode(self, read: Mapping[str, Column], rows: int) -> tuple["Encoding", list[np.ndarray]]:
         # A bare numeric variable is its own column, which spares formulaic's copies of it.
         bare = {
@@ -95,10 +122,11 @@ class Encoding:
         }
         rest: Any = [term for term in self.terms.terms if term not in built]
         spec: Any = self.spec
+        learnt = {} if spec is None else self.learnt
         if any(term.degree for term in rest):
             spec = spec or ModelSpec.from_spec(rest, output="numpy", na_action="ignore")
-            needed = {name for term in rest for name in term_variables(term)}
-            values, spec = self._evaluate(spec, {n: read.get(n) for n in needed}, rows)
+            needed = {name for term in rest for name in self.terms.variables_of(term)}
+            values, spec = self._evaluate(spec, learnt, {n: read.get(n) for n in needed}, rows)
             for term, indices in spec.term_indices.items():
                 built[term] = {
                     spec.column_names[j]: values[:, j].reshape(-1, rows) for j in indices
@@ -109,10 +137,10 @@ class Encoding:
         if lost := [str(term) for term in self.terms.terms if not built[term]]:
             raise FitError(f"The term {lost[0]!r} has only one level in these data. Remove it.")
         owners, names, columns = map(list, zip(*found, strict=True))
-        return replace(self, spec=spec, names=names, owners=owners), columns
+        return replace(self, spec=spec, learnt=learnt, names=names, owners=owners), columns
 
     def _evaluate(
-        self, spec: ModelSpec, read: Mapping[str, Column | None], rows: int
+        self, spec: ModelSpec, learnt: dict[str, Any], read: Mapping[str, Column | None], rows: int
     ) -> tuple[np.ndarray, ModelSpec]:
         """Run formulaic on one copy of the rows for each variant, so that all share its coding."""
         copies = self.variant_count if any(name in self.variants for name in read) else 1
@@ -129,11 +157,15 @@ class Encoding:
         try:
             with np.errstate(all="ignore"), warnings.catch_warnings():
                 warnings.simplefilter("error", DataMismatchWarning)
-                matrix = spec.get_model_matrix(
-                    pd.DataFrame(frame, index=range(rows * copies)), context={}
-                )
+                table = pd.DataFrame(frame, index=range(rows * copies))
+                computed = {
+                    label: factor.evaluate(table, learnt.setdefault(label, {}))
+                    for label, factor in self.terms.expressions.items()
+                    if not factor.is_column
+                }
+                matrix = spec.get_model_matrix(table, context=computed)
             values = np.asarray(matrix, float)
-        except (FormulaicError, DataMismatchWarning, TypeError, ValueError) as error:
+        except Exception as error:  # a term is the user's own Python, which may raise anything
             raise InputError(f"The formula '~ {self.terms.text}' fails: {error}") from None
         spec = matrix.model_spec  # pyright: ignore[reportAssignmentType]
         if not (finite := np.isfinite(values)).all():
@@ -153,7 +185,7 @@ class Encoding:
 def _check_levels(terms: Terms, levels: Mapping[str, pd.Index]) -> None:
     least = 0
     for term in terms.terms:
-        sizes = [len(levels[name]) for name in whole_variables(term) if name in levels]
+        sizes = [len(levels[name]) for name in terms.whole_variables(term) if name in levels]
         if (width := math.prod(sizes)) > MAX_TERMS:
             raise InputError(
                 f"The term {str(term)!r} has {width:,} levels, and the limit is {MAX_TERMS}. If "

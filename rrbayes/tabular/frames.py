@@ -48,7 +48,21 @@ def as_pandas(values: Any) -> Any:
     if isinstance(values, np.ma.MaskedArray) and values.ndim == 1:
         return pd.Series(values)
     convert = getattr(values, "to_pandas", None)
-    return values if convert is None else convert()
+    if convert is None:
+        return values
+    converted = convert()
+    if isinstance(converted, pd.DataFrame):
+        for place in np.flatnonzero([dtype == "category" for dtype in converted.dtypes]):
+            converted.isetitem(place, _sorted_levels(converted.iloc[:, place]))
+    return _sorted_levels(converted) if isinstance(converted, pd.Series) else converted
+
+
+def _sorted_levels(column: pd.Series) -> Any:
+    """Outside pandas only an ordered type declares its levels; others list them as they came."""
+    if not isinstance(column.dtype, pd.CategoricalDtype) or column.dtype.ordered:
+        return column
+    used = column.cat.remove_unused_categories()
+    return used.cat.reorder_categories(used.cat.categories.sort_values())
 
 
 def categories(series: pd.Series) -> pd.Categorical:

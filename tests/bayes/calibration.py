@@ -18,8 +18,7 @@ def prevalence(rng):
 def regression(rng):
     x, b = 40 + 10 * rng.normal(size=200), rng.random(200) < 0.3
     columns = np.array([x, b])
-    slopes = rng.normal(0, 2.5, 2) / columns.std(1)
-    intercept = special.logit(integration.NEUTRAL.rvs(random_state=rng)) - slopes @ columns.mean(1)
+    intercept, slopes = integration.default_coefficients(rng, columns)
     trait = rng.random(200) < special.expit(intercept + slopes @ columns)
     frame = pd.DataFrame(
         {"answer": integration.ask(rng, trait), "x": x, "group": np.where(b, "b", "a")}

@@ -2,10 +2,21 @@
 
 import numpy as np
 import pandas as pd
-from scipy import special, stats
+from scipy import linalg, special, stats
 
-NEUTRAL = stats.beta(1 / 3, 1 / 3)
+NEUTRAL = stats.beta(1 / 2, 1 / 2)
+LOGISTIC_SD = special.logit(special.ndtr(1))
 LEVELS = (0.025, 0.975)
+
+
+def default_coefficients(rng, columns, draws=()):
+    """A logistic regression's intercept and slopes under the default prior, for [terms, rows]."""
+    count, root = len(columns), linalg.sqrtm(np.atleast_2d(np.corrcoef(columns)))
+    whitened = 3 * np.arcsinh(rng.standard_t(2, (*draws, count)) * count ** (-2 / 3) / 3)
+    slopes = whitened @ np.linalg.inv(root) / columns.std(1)
+    stretch = np.sqrt(1 + (whitened**2).sum(-1) / LOGISTIC_SD**2)
+    centre = special.logit(NEUTRAL.rvs(draws or None, random_state=rng)) * stretch
+    return centre - slopes @ columns.mean(1), slopes
 
 
 def summarise(values, masses):

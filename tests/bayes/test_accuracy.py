@@ -50,8 +50,11 @@ def test_perfect_separation():
     x = np.linspace(-1, 1, 30)
     frame = pd.DataFrame({"answer": x > 0, "x": x})
     posterior = rb.Model("answer ~ x", rb.designs.direct()).sample(frame, seed=0)
-    a, b = np.meshgrid(np.linspace(-9, 9, 301), np.linspace(0, 30, 601))
-    total = (special.log_expit(a) + special.log_expit(-a)) / 3 - (b * x.std() / 2.5) ** 2 / 2
+    a, b = np.meshgrid(np.linspace(-25, 25, 301), np.linspace(0, 60, 601))
+    slope = b * x.std()
+    stretch = np.hypot(1, slope / integration.LOGISTIC_SD)
+    total = stats.logistic.logpdf(a / stretch) / 2 - np.log(stretch)
+    total += stats.t.logpdf(3 * np.sinh(slope / 3), 2) + np.log(np.cosh(slope / 3))
     total += special.log_expit(np.sign(x) * (a[..., None] + b[..., None] * x)).sum(2)
     exact = integration.summarise(b[:, 0], special.softmax(total).sum(1))
     assert (gaps(posterior.coefficients.iloc[1:], exact) < TOLERANCE).all()

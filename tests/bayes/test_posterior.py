@@ -92,10 +92,11 @@ def test_answers_that_contradict_the_design_are_not_hidden():
 
 
 def test_a_failed_run_says_so_first():
-    # Thirty rates, each from four people, are nothing like normal.
+    # Thirty rates, each from four people under a wide prior, are nothing like normal.
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"answer": rng.random(120) < 0.3, "town": np.arange(120) % 30})
     model, options = rb.Model("answer ~ C(town)", COIN), {"method": "laplace", "seed": 0}
+    options["priors"] = {"trait: slopes": dist.Normal(0, 2.5)}
     failed = model.sample(frame, **options, strict=False)
     assert repr(failed).startswith("FAILED")
     assert "Pareto k" in repr(failed)
@@ -123,7 +124,7 @@ def test_predictive_checks_find_a_missing_covariate():
     assert high > 0.99
     assert low < 0.01
     totals = posterior.predictive(4000)["answer"].sum(axis=1)
-    exact = stats.betabinom(200, 70 + 1 / 3, 130 + 1 / 3)
+    exact = stats.betabinom(200, 70 + 1 / 2, 130 + 1 / 2)
     assert [totals.mean(), totals.std()] == pytest.approx([exact.mean(), exact.std()], abs=0.6)
 
 
@@ -273,3 +274,23 @@ def test_new_data_of_a_similar_size_do_not_recompile(regression, caplog):
     with jax.log_compiles():
         repr(REGRESSION.sample(frame, draws=700, chains=3, seed=1))
     assert "Compiling" not in caplog.text
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_arviz_finds_a_log_likelihood_for_the_outcome_too(bourke):
+    stats_module = pytest.importorskip("arviz_stats")
+    arviz, data = pytest.importorskip("arviz"), bourke.to_arviz(thin=8)
+    pit = stats_module.loo_pit(data)
+    assert set(pit.data_vars) == {"answer", "years"}
+    assert pit["years"].mean() == pytest.approx(0.5, abs=0.05)
+    theirs = arviz.loo(data)
+    elpd = theirs.elpd if hasattr(theirs, "elpd") else theirs.elpd_loo
+    assert elpd == pytest.approx(bourke.loo()["elpd"].sum(), abs=0.5)
+
+
+def test_a_check_of_a_huge_table_draws_counts():
+    posterior = PREVALENCE.sample(counts(3 * 10**8, 10**9), counts="n", seed=0)
+    row = posterior.check().iloc[0]
+    # A replicate adds its own binomial error to the posterior's.
+    assert row["se"] == pytest.approx(np.sqrt(2 * 0.3 * 0.7 / 10**9), rel=0.1)
+    assert row["p_value"] == pytest.approx(0.5, abs=0.06)

@@ -34,10 +34,11 @@ def test_the_printed_defaults_are_those_in_force_whatever_the_link(people):
     frame = people.assign(x=5e4 + 2e4 * people["x"])
     prior = rb.Model("answer ~ x", COIN, link="probit").sample_prior(frame, seed=0)
     intercept, slope = prior.draws["trait: Intercept"], prior.draws["trait: x"]
-    sd = 2.5 / frame["x"].std(ddof=0)
-    assert follows(slope, stats.norm(0, sd))
-    assert prior.priors.loc["trait: x", "prior"] == f"Normal(0, {sd:.4g})"
-    assert follows(stats.norm.cdf(intercept + slope * frame["x"].mean()), integration.NEUTRAL)
+    per_sd = slope * frame["x"].std(ddof=0)
+    assert follows(3 * np.sinh(per_sd / 3), stats.t(2))
+    assert prior.priors.loc["trait: x", "prior"] == "tapered StudentT(2, 0, 1) per sd"
+    marginal = (intercept + slope * frame["x"].mean()) / np.sqrt(1 + per_sd**2)
+    assert follows(stats.norm.cdf(marginal), integration.NEUTRAL)
     assert "without the data" in repr(prior)
 
 
@@ -80,14 +81,14 @@ def test_a_dirichlet_prior_is_conjugate_to_a_direct_question(link, given):
     model = rb.Model("answer ~ 1", rb.designs.direct(categories=list("abc")), link=link)
     priors = given and {"prevalence": dist.Dirichlet(np.array(given))}
     draws = model.sample(frame, counts="n", priors=priors, seed=0).prevalence_draws()
-    totals = frame["n"].to_numpy() + (given or 0.2)
+    totals = frame["n"].to_numpy() + (given or 1 / 3)
     for name, own in zip(draws, totals, strict=True):
         assert follows(draws[name], stats.beta(own, totals.sum() - own))
 
 
 def test_sensitivity_marks_only_what_the_prior_decides():
     table = PREVALENCE.sample(counts(31, 189), counts="n", seed=0).sensitivity()
-    for name, weight in [("weaker_prior", 1 / 6), ("stronger_prior", 2 / 3)]:
+    for name, weight in [("weaker_prior", 1 / 4), ("stronger_prior", 1)]:
         exact = integration.prevalence(31, 189, 5 / 6, 1 / 6, stats.beta(weight, weight))
         assert table.loc["prevalence", name] == pytest.approx(exact[0], abs=0.1 * exact[1])
     assert table["sensitive"].all()

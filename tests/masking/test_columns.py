@@ -97,7 +97,11 @@ def test_correlations_estimated_past_one_still_give_valid_rows():
     x = np.random.default_rng(0).gamma(4, 2, 300)
     data = pd.DataFrame({name: rb.mask(x, UNIFORM, seed=k) for k, name in enumerate("abcde")})
     noise = dict.fromkeys(data, UNIFORM)
-    assert rb.masking.correlation(data, noise)["estimate"].max() == 1
+    with pytest.warns(rb.DesignWarning, match="outside"):
+        table = rb.masking.correlation(data, noise)
+    assert table["estimate"].max() > 1
+    assert table.eval("lower <= estimate <= upper").all()
+    assert (table.query("estimate <= 1")["upper"] <= 1).all()
     assert rb.masking.synthesize(data, noise, seed=1).corr().min(axis=None) > 0.85
 
 
@@ -139,3 +143,41 @@ def test_a_name_with_a_dot_is_one_column():
     for term in ("center(`net.income`)", "I(`net.income` ** 2)"):
         with pytest.raises(rb.InputError, match="cannot be corrected"):
             rb.masking.regression(f"y ~ {term}", dotted, laws)
+
+
+@pytest.mark.parametrize(
+    ("term", "plain", "factor"),
+    [
+        ("I(x / 1000)", "x", 1000),
+        ("I(-2 * x)", "x", -0.5),
+        ("I(x * w)", "x:w", 1),
+        ("np.log10(x / 7)", "log(x)", np.log(10)),
+        ("I(log(1 / x) - 3)", "log(x)", -1),
+    ],
+)
+def test_a_masked_column_may_change_its_unit(term, plain, factor):
+    data = masked(population(2000))
+    a, b = (rb.masking.regression(f"y ~ {own}", data, NOISE).coefficients for own in (term, plain))
+    np.testing.assert_allclose(a.iloc[1, :2], b.iloc[1, :2] * [factor, abs(factor)], rtol=1e-8)
+
+
+def test_a_regression_needs_a_masked_column():
+    with pytest.raises(rb.InputError, match="none of the masked columns"):
+        rb.masking.regression("w ~ g", masked(population(100)), NOISE)
+
+
+@pytest.mark.parametrize("estimate", ESTIMATORS.values(), ids=ESTIMATORS)
+def test_rows_with_blanks_are_dropped(estimate):
+    data = masked(population(1500))
+    data.loc[::7, "y"] = np.nan
+    pd.testing.assert_frame_equal(estimate(data, NOISE), estimate(data.dropna(), NOISE))
+
+
+@pytest.mark.parametrize("n", [25, 400])
+def test_a_masked_outcome_is_a_scrambled_one(n):
+    data, design = masked(population(n)), rb.scrambles.eichhorn_hayre(multiplier=UNIFORM)
+    np.testing.assert_allclose(
+        rb.masking.regression("y ~ w + g", data, NOISE).coefficients,
+        rb.unscramble(data, "y ~ w + g", design).coefficients,
+        rtol=1e-8,
+    )

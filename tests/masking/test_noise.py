@@ -2,6 +2,7 @@ import json
 
 import jax
 import numpy as np
+import numpyro.distributions as dist
 import pandas as pd
 import pytest
 from masking.populations import EIA_NOISE, UNIFORM, incomes
@@ -118,3 +119,34 @@ def test_smoothing_and_summarising_a_sample_leave_its_gaps_empty():
 def test_mask_refuses_bad_values(y, message):
     with pytest.raises(rb.InputError, match=message):
         rb.mask(y, UNIFORM)
+
+
+@pytest.mark.parametrize(
+    ("scipy_law", "numpyro_law"),
+    [
+        (stats.randint(2, 6), dist.DiscreteUniform(2, 5)),
+        (stats.binom(60, 0.4), dist.Binomial(60, 0.4)),
+        (stats.Binomial(n=60, p=0.4), dist.Binomial(60, 0.4)),
+        (stats.poisson(400), dist.Poisson(400.0)),
+        (stats.gamma(7, scale=0.2), dist.Gamma(7.0, 5.0)),
+        (stats.lognorm(0.3), dist.LogNormal(0.0, 0.3)),
+        (stats.Uniform(a=0.5, b=2), dist.Uniform(0.5, 2.0)),
+    ],
+)
+def test_a_law_is_the_same_from_scipy_or_numpyro(scipy_law, numpyro_law):
+    uniforms = np.random.default_rng(0).random((2, 200))
+    laws = (rb.noise.as_noise(law) for law in (scipy_law, numpyro_law))
+    theirs, ours = (law.from_uniforms(*uniforms) for law in laws)
+    np.testing.assert_allclose(ours, theirs, rtol=1e-6)
+    if numpyro_law.is_discrete:
+        np.testing.assert_allclose(ours, ours.round(), rtol=1e-12)
+    for law in (scipy_law, numpyro_law):
+        assert rb.noise.as_noise(law).mean == pytest.approx(scipy_law.mean(), rel=1e-5)
+        design = rb.scrambles.eichhorn_hayre(multiplier=law)
+        assert design.moments(0).a == pytest.approx(scipy_law.mean(), rel=1e-12)
+
+
+@pytest.mark.parametrize("law", [stats.poisson(3), dist.Poisson(3.0), dist.DiscreteUniform(-2, 5)])
+def test_a_law_of_whole_numbers_must_be_positive(law):
+    with pytest.raises(rb.InputError, match="positive"):
+        rb.noise.as_noise(law)

@@ -2,9 +2,11 @@
 
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -128,3 +130,27 @@ def test_two_devices_and_two_processes_equal_one_device(tmp_path):
     one, *others = (np.load(tmp_path / f"{number}.npy") for number in range(4))
     for other in others:
         np.testing.assert_allclose(other, one, rtol=1e-10, atol=1e-10)
+
+
+def stored_study(tmp_path, name, estimators, replicates):
+    """A study on a copy of a checkpoint that rrbayes 0.1.0 wrote, with what that holds."""
+    folder = shutil.copytree(Path(__file__).parent / "checkpoints_v1" / name, tmp_path / name)
+    stored = np.load(folder / "block-0-0.npz")["table"]
+    options = {"seed": 1, "chunk": 8, "checkpoint": folder}
+    return rb.simulate(MODEL, {"prevalence": 0.02}, 200, replicates, estimators, **options), stored
+
+
+def test_a_first_edition_checkpoint_resumes_with_todays_intervals(tmp_path):
+    resumed, stored = stored_study(tmp_path, "plain", ["moments", "ml"], 20)
+    fresh = rb.simulate(MODEL, {"prevalence": 0.02}, 200, 20, ["moments", "ml"], 1, chunk=8)
+    assert (stored[:, 0, 0] < stored[:, 0, 2]).any()
+    pd.testing.assert_frame_equal(resumed.replicates(), fresh.replicates(), atol=1e-8)
+
+
+def test_a_checkpoint_under_the_first_priors_opens_whole_and_takes_no_more(tmp_path):
+    study, stored = stored_study(tmp_path, "bayes", ["ml", "bayes"], 12)
+    rows = study.replicates().query("estimator == 'bayes'")
+    np.testing.assert_array_equal(rows[["estimate", "se", "lower", "upper"]], stored[:, 1])
+    assert "rrbayes 0.1" in study.facts["priors"]
+    with pytest.raises(rb.InputError, match="has 12 replicates"):
+        stored_study(tmp_path / "again", "bayes", ["ml", "bayes"], 13)

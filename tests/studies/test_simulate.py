@@ -277,3 +277,20 @@ def test_bad_input_is_refused(changes, message):
     given = {"model": PLAIN, "truth": {"prevalence": 0.1}, "n": 100, "estimators": "moments"}
     with pytest.raises(rb.InputError, match=message):
         rb.simulate(**given | changes)
+
+
+def test_the_scale_names_a_truth_as_it_names_a_prior():
+    design = rb.designs.warner(p_statement=0.9)
+    model = rb.Model("y ~ 1", design, outcome="z ~ y", family="normal")
+    truth = {"prevalence": 0.3, "mean[0]": 0, "mean[1]": 1}
+    by_scale, by_variance = (
+        rb.simulate(model, truth | spread, 100, 4, "moments", chunk=4).data(0)
+        for spread in ({"scale": 3}, {"variance[0]": 9})
+    )
+    pd.testing.assert_frame_equal(by_scale, by_variance)
+
+
+def test_random_effects_are_refused_by_name():
+    model = rb.Model("y ~ (1 | g)", rb.designs.warner(p_statement=0.9))
+    with pytest.raises(rb.InputError, match="random effects"):
+        rb.simulate(model, {"prevalence": 0.3}, 100, covariates=pd.DataFrame({"g": [1, 2]}))

@@ -65,7 +65,7 @@ def test_unknown_replacement():
 def test_without_scrambling_it_is_least_squares():
     data = scrambled(lambda y, *_: y).head(200)
     found = rb.unscramble(data, "z ~ x", scrambles.Scramble())
-    theirs = smf.ols("z ~ x", data).fit(cov_type="HC2", use_t=True)
+    theirs = smf.ols("z ~ x", data).fit(cov_type="HC3", use_t=True)
     np.testing.assert_allclose(found.coefficients[["lower", "upper"]], theirs.conf_int())
     assert found.moments().loc["variance", "estimate"] == pytest.approx(data["z"].var())
 

@@ -187,10 +187,8 @@ def test_row_order_and_relabelled_answers_change_nothing(seed):
     pd.testing.assert_frame_equal(again, table, rtol=1e-6)
 
 
-def test_similar_data_and_new_probabilities_do_not_recompile(monkeypatch):
+def test_similar_data_and_new_probabilities_do_not_recompile():
     from rrbayes.survey.fitted.estimation import _accelerated
-
-    monkeypatch.setattr("rrbayes.survey.padding._capacities", set())  # as in a fresh process
 
     rb.Model("y ~ x", FORCED).fit(regression_survey(0, 5000))
     before = _accelerated._cache_size()

@@ -125,3 +125,12 @@ def test_random_terms_are_read_as_in_lme4():
         == ["log_sd[id]", "log_sd[id: x]"]
     )
     assert parts("y ~ x + (x | id)")[-1] == "link[id, id: x]"
+
+
+def test_repeated_answers_are_counted_beside_their_groups():
+    rng, person = np.random.default_rng(0), np.repeat(np.arange(150), 4)
+    data = {"person": person, "y": rng.logistic(size=600) < rng.normal(0, 1.5, 150)[person]}
+    fit = rb.Model("y ~ (1 | person)", rb.designs.direct()).fit(data)
+    assert fit.summary().facts.items() >= {("answers", "600"), ("groups of person", "150")}
+    sizes = rb.model_table({"fit": fit}).frame["fit"][-2:]
+    assert sizes.to_dict() == {"answers": "600", "groups of person": "150"}

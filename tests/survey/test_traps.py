@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import optimize, special, stats
+from scipy import linalg, optimize, special, stats
 from stories import (
     CURVES,
     bourke_survey,
@@ -147,9 +147,14 @@ def test_weak_surveys_fail_loudly_and_a_weak_prior_fits_them():
         x, y = columns_of(data), data["y"].to_numpy()
         x[:, 1:] = stats.zscore(x[:, 1:])
 
-        def penalised(b, x=x, y=y):
+        root = linalg.sqrtm(np.corrcoef(x[:, 1:].T))
+
+        def penalised(b, x=x, y=y, root=root):
             loglik = stats.bernoulli.logpmf(y, 0.3 + 0.4 * special.expit(x @ b)).sum()
-            return ((b / [5, 2.5, 2.5, 2.5]) ** 2).sum() / 2 - loglik
+            whitened = root @ b[1:]
+            stretch = np.hypot(1, np.linalg.norm(whitened) / special.logit(special.ndtr(1)))
+            slopes = np.log1p((3 * np.sinh(whitened / 3) / 3 ** (-2 / 3)) ** 2 / 2).sum()
+            return slopes - stats.logistic.logpdf(b[0] / stretch) / 2 - loglik
 
         table = model.fit(data, prior="weak").coefficients["estimate"]
         standardised = [

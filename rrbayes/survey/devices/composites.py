@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -61,12 +61,26 @@ class Arms(Design):
             read |= design.read_columns(frame)
         return read
 
+    def _each_arm(self, values: Values) -> Iterator[tuple[Design, np.ndarray, Values]]:
+        """Each arm's design, its settings, and the values in those."""
+        for index, design in enumerate(self.designs.values()):
+            here = np.flatnonzero(values[f"arm:{id(self)}"] == index)
+            yield (
+                design,
+                here,
+                {k: v if isinstance(k, Unknown) else v[here] for k, v in values.items()},
+            )
+
+    def is_direct(self, values: Values, settings: int) -> np.ndarray:
+        direct = np.zeros(settings, bool)
+        for design, here, own in self._each_arm(values):
+            direct[here] = design.is_direct(own, len(here))
+        return direct
+
     def chances(self, values: Values, settings: int) -> np.ndarray:
         shape = [len(coding.values) for coding in self.codings]
         table = np.full((settings, len(self.states), self.answer_count), np.nan)
-        for index, design in enumerate(self.designs.values()):
-            here = np.flatnonzero(values[f"arm:{id(self)}"] == index)
-            own = {k: v if isinstance(k, Unknown) else v[here] for k, v in values.items()}
+        for design, here, own in self._each_arm(values):
             positions = [
                 [merged.values.index(value) for value in coding.values]
                 for merged, coding in zip(self.codings, design.codings, strict=True)
@@ -164,3 +178,13 @@ class Noncompliance(Design):
     def chances(self, values: Values, settings: int) -> np.ndarray:
         share = resolve("share", self.share, values, settings)[:, None, None]
         return (1 - share) * self.design.chances(values, settings) + share * self.habit
+
+
+class Evasion(Noncompliance):
+    """Non-compliance with a randomizing device, which leaves direct arms beside it alone."""
+
+    def chances(self, values: Values, settings: int) -> np.ndarray:
+        evading, direct = super().chances(values, settings), self.design.is_direct(values, settings)
+        if direct.all():
+            return evading
+        return np.where(direct[:, None, None], self.design.chances(values, settings), evading)

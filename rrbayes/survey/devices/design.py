@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from rrbayes.errors import InputError, listing
 from rrbayes.noise.secrecy import secret_uniforms
+from rrbayes.notes import remark
 from rrbayes.survey.devices.answers import YES_NO, Coding
 from rrbayes.survey.devices.probabilities import (
     Probability,
@@ -63,6 +64,11 @@ class Design(ABC):
         """For each question, the states that it asks about and which holds in each state."""
         inner = [part for _, part in self.arguments if isinstance(part, Design)]
         return inner[0].item_states if inner else [(self.states, np.arange(len(self.states)))]
+
+    def is_direct(self, values: Values, settings: int) -> np.ndarray:
+        """In which settings every question is asked without a randomizing device."""
+        inner = [part for _, part in self.arguments if isinstance(part, Design)]
+        return np.all([part.is_direct(values, settings) for part in inner], axis=0)
 
     def walk(self) -> list["Design"]:
         inner = (part.walk() for _, part in self.arguments if isinstance(part, Design))
@@ -146,6 +152,8 @@ class Design(ABC):
 
     def reveals(self, prevalence: float | Sequence[float], **values: Any) -> pd.DataFrame:
         """P(state | answer), one answer a row, at a prevalence or at each state's share."""
+        if isinstance(prevalence, pd.Series) and set(prevalence.keys()) == set(self.states):
+            prevalence = list(prevalence.loc[list(self.states)])
         shares = np.asarray(prevalence, float)
         shares = np.array([1 - shares, shares]) if shares.ndim == 0 else shares
         if (
@@ -217,7 +225,7 @@ class Design(ABC):
     def _shown(self) -> Summary:
         needed = [*self.column_names, *self.unknowns.values()]
         note = f"Its matrix depends on {listing(needed)}: pass values to .summary() or .matrix()."
-        return Summary(self.description, {}, {}, [note]) if needed else self.summary()
+        return Summary(self.description, {}, {}, [remark(note)]) if needed else self.summary()
 
     def __repr__(self) -> str:
         return repr(self._shown())
@@ -303,9 +311,19 @@ class Device(Design):
         table = np.where(table < 1e-14, 0, table)
         return table / table.sum(2, keepdims=True)
 
+    def is_direct(self, values: Values, settings: int) -> np.ndarray:
+        # A column of probabilities can switch the device off, as p_sensitive = 1 does.
+        certain = np.isin(self.chances(values, settings), (0, 1)).all((1, 2))
+        return certain & (not self.unknowns)
+
     def _apply(self, given: Mapping[str, np.ndarray], settings: int) -> np.ndarray:
         rows = self.rule(**given)
         return np.array([[np.broadcast_to(cell, settings) for cell in row] for row in rows], float)
+
+
+class DirectQuestion(Device):
+    def is_direct(self, values: Values, settings: int) -> np.ndarray:
+        return np.ones(settings, bool)
 
 
 def check_size(states: int, answers: int, settings: int) -> None:

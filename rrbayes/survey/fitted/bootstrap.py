@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from rrbayes.core.fitting import Objective, Setup, accelerated_em, moment_start
+from rrbayes.core.fitting import Objective, Setup, accelerated_em, moment_start, unshrunk
 from rrbayes.core.likelihood import Problem
 from rrbayes.core.verdict import Status, verdict
 from rrbayes.errors import FitError, InputError, check_integer, check_level
@@ -80,10 +80,12 @@ def _refit(
         resampled = problem.with_rows(weight=weight)
         objective = Objective.of(resampled, setup)
         best = accelerated_em(objective, moment_start(resampled, setup), setup.reach)
+        # Percentiles of shrunken slopes would be as biased as those are.
+        pull = 0 if objective.prior is None else unshrunk(best, objective.prior)[0]
         return (
             verdict(best, resampled, continuous),
             natural_values(best.theta, resampled, *marks),
-            best.theta,
+            best.theta + pull,
         )
 
     # A CPU gains nothing from a batch, in which every refit waits for the slowest.

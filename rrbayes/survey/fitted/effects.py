@@ -19,7 +19,6 @@ from rrbayes.survey.padding import padded
 from rrbayes.survey.prepare import Prepared
 from rrbayes.tables import estimate_table
 from rrbayes.tabular.columns import in_use
-from rrbayes.tabular.formulas import Terms, is_smooth
 
 Kind = Literal["difference", "ratio", "odds_ratio"]
 
@@ -33,20 +32,15 @@ class Comparison(NamedTuple):
     step: np.ndarray | None = None
 
 
-def _sides(prepared: Prepared) -> list[Terms]:
-    spec = prepared.spec
-    return [*(part.terms for part in spec.trait_parts), *(terms for terms, _ in spec.random_terms)]
-
-
 def trait_covariates(prepared: Prepared) -> list[str]:
-    named = (name for terms in _sides(prepared) for name in terms.variables)
+    named = (name for terms in prepared.spec.trait_sides for name in terms.variables)
     return [name for name in dict.fromkeys(named) if name in prepared.spec.covariates]
 
 
 def marginal_comparisons(
     prepared: Prepared, variables: str | Sequence[str] | None, kind: Kind
 ) -> list[Comparison]:
-    """Each level against the first, and for a continuous variable its slope or a rise of one."""
+    """Each level against the reference, and a continuous variable's slope or a rise of one."""
     check_option("kind", kind, ["difference", "ratio", "odds_ratio"])
     names = [variables] if isinstance(variables, str) else variables
     found = []
@@ -59,11 +53,15 @@ def marginal_comparisons(
         if isinstance(values, pd.Categorical) or prepared.spec.covariates[name] or len(levels) == 2:
             if not isinstance(values, pd.Categorical):
                 levels = [int(v) if v.is_integer() else v for v in sorted(map(float, levels))]
-            first = {name: levels[0]}
+            chosen = (basis.encoding.reference(name) for basis in prepared.bases)
+            base = next((v for own in chosen for v in levels if v == own), levels[0])
+            reference = {name: base}
             found += [
-                Comparison(f"{name}: {v} vs {levels[0]}", {name: v}, first) for v in levels[1:]
+                Comparison(f"{name}: {v} vs {base}", {name: v}, reference)
+                for v in levels
+                if v != base
             ]
-        elif not all(is_smooth(terms, name) for terms in _sides(prepared)):
+        elif not all(terms.is_smooth(name) for terms in prepared.spec.trait_sides):
             raise InputError(
                 f"The formula jumps as {name!r} changes, so it has no slope. Compare two values "
                 f"with contrast({{{name!r}: ...}}, {{{name!r}: ...}}), or make the step a column."
@@ -112,19 +110,21 @@ def effect_table(
     delta: DeltaMethod, comparisons: list[Comparison], kind: Kind, level: float
 ) -> pd.DataFrame:
     """Delta-method intervals, on the log scale for ratios."""
-    z, events = delta.critical_value(level), delta.prepared.spec.prevalences()
+    events = delta.prepared.spec.prevalences()
     found, shared, reference = [], None, None
     for each in comparisons:
         # The levels of one variable have one reference.
         if reference is None or each.reference is not shared:
             shared, reference = each.reference, _side(delta, each.reference, each.step, kind)
-        found.append(_effect(delta, _side(delta, each.treated, each.step, kind), reference))
-    value, variance = np.concatenate(found, axis=1)
+        found.append(_effect(delta, _side(delta, each.treated, each.step, kind), reference, level))
+    value, unconstrained, variance, z = np.concatenate(found, axis=1)
     index, se = effect_index(comparisons, events.names), np.sqrt(variance)
     if kind == "difference":
         most = np.repeat([1 if c.step is None else np.inf for c in comparisons], len(events.names))
-        limits = np.maximum(value - z * se, -most), np.minimum(value + z * se, most)
-        return estimate_table(index, value, se, *limits)
+        # A boundary pulls the estimate one way, so the interval is that of the unconstrained one.
+        lower = np.minimum(unconstrained - z * se, value).clip(-most)
+        upper = np.maximum(unconstrained + z * se, value).clip(max=most)
+        return estimate_table(index, value, se, lower, upper)
     finite = np.isfinite(value)
     margin, centre = np.where(finite, np.minimum(z * se, 700), np.inf), np.where(finite, value, 0)
     se = np.where(finite, np.exp(centre) * se, np.inf)
@@ -137,6 +137,7 @@ class _Side(NamedTuple):
     """Mean shares on an effect's working scale, and the parts of their error."""
 
     value: np.ndarray
+    unconstrained: np.ndarray  # the share if probabilities could leave [0, 1]
     gradient: np.ndarray
     influence: np.ndarray
     vanished: np.ndarray
@@ -172,18 +173,21 @@ def _side(
     unit = {"difference": 1, "ratio": at, "odds_ratio": at * (1 - at)}[kind]
     with np.errstate(divide="ignore"):
         value = working(np.where(vanished, share.round(), share))
-    return _Side(value, gradient / unit, (inside * scaled - at * weights) / unit, vanished)
+    unconstrained = at[:, 0] + gradient @ delta.past_boundary
+    influence = (inside * scaled - at * weights) / unit
+    return _Side(value, unconstrained, gradient / unit, influence, vanished)
 
 
-def _effect(delta: DeltaMethod, a: _Side, b: _Side) -> np.ndarray:
-    """The effect on its working scale, and its variance."""
+def _effect(delta: DeltaMethod, a: _Side, b: _Side, level: float) -> np.ndarray:
+    """The effect on its working scale, the unconstrained difference, the variance, and z or t."""
     variance = delta.variance(a.gradient - b.gradient, a.influence - b.influence)
     if (vanished := a.vanished | b.vanished).any():
         # Two shares at 0 move together to first order, yet either may be the one that is not 0.
         apart = sum(delta.variance(side.gradient, side.influence) for side in (a, b))
         variance = np.where(vanished, np.maximum(variance, apart), variance)
+    z = np.broadcast_to(delta.student(a.gradient - b.gradient).critical_value(level), len(variance))
     with np.errstate(invalid="ignore"):
-        return np.array([a.value - b.value, variance])
+        return np.array([a.value - b.value, a.unconstrained - b.unconstrained, variance, z])
 
 
 def _checked(prepared: Prepared, names: Sequence[str]) -> Sequence[str]:

@@ -94,7 +94,7 @@ def judge(prepared: Prepared, setup: Setup, solution: Solution) -> Status:
     if status not in (Status.CONVERGED, Status.BOUNDARY):
         reason = _explain(status, prepared, solution)
     elif (
-        setup.precision is None
+        setup.prior is None
         and fitting.is_weak(optimum, setup.reach, DOUBTFUL)
         and prepared.step_terms.any()
         and _is_beaten_by_step(optimum, prepared.on_device, setup.reach)

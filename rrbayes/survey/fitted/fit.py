@@ -10,9 +10,11 @@ import pandas as pd
 
 from rrbayes.core.fitting import Setup
 from rrbayes.core.verdict import Status
-from rrbayes.errors import InputError, warn
+from rrbayes.errors import InputError
+from rrbayes.notes import Note, warn
 from rrbayes.survey.fitted import effects, goodness, hypotheses, multilevel, report
 from rrbayes.survey.fitted.bootstrap import Bootstrap, bootstrap
+from rrbayes.survey.fitted.design_fit import FitTest, design_test
 from rrbayes.survey.fitted.effects import Kind
 from rrbayes.survey.fitted.estimation import Solution, on_flat
 from rrbayes.survey.fitted.information import Information, decompose
@@ -44,6 +46,11 @@ class Fit(Summarised):
         return self.prepared.respondents.n
 
     @property
+    def groups(self) -> dict[str, int]:
+        """How many clusters the sample has, or how many groups the random intercept has."""
+        return self.prepared.group_counts
+
+    @property
     def loglik(self) -> float:
         """The log-likelihood of answers and outcomes, with the design's term and no prior."""
         return self.solution.loglik
@@ -64,11 +71,11 @@ class Fit(Summarised):
 
     @property
     def penalised(self) -> bool:
-        return self.setup.precision is not None
+        return self.setup.prior is not None
 
     @cached_property
     def delta(self) -> DeltaMethod:
-        return DeltaMethod(self.prepared, self.solution.optimum, self.penalised)
+        return DeltaMethod(self.prepared, self.solution.optimum, self.setup.prior)
 
     @property
     def coefficients(self) -> pd.DataFrame:
@@ -84,7 +91,7 @@ class Fit(Summarised):
             np.inf,
             np.sqrt(np.abs((transform @ self.delta.finite_covariance * transform).sum(1))),
         )
-        margin = self.delta.critical_value(level) * se
+        margin = self.delta.student(transform).critical_value(level) * se
         limits = estimate - margin, estimate + margin
         if loose.any():
             estimate = np.where(loose, report.limits_at_boundary(self), estimate)
@@ -137,7 +144,7 @@ class Fit(Summarised):
     def by_state(self, *, level: float = 0.95) -> pd.DataFrame:
         """The outcome's mean and variance, or its shares, in each state; NaN in an empty state."""
         table = self.delta.by_state(level)
-        for message in report.family_conflicts(self, table):
+        for message in report.family_conflicts(self.prepared, table, self.prevalence):
             warn(message)
         return table
 
@@ -199,8 +206,8 @@ class Fit(Summarised):
     ) -> pd.DataFrame:
         """Average marginal effects of covariates on the probability of the trait.
 
-        A category is compared with the first level. A continuous variable gets its mean slope as a
-        "difference", and the effect of one more unit as a "ratio" or "odds_ratio".
+        A category is compared with its reference level. A continuous variable gets its mean slope
+        as a "difference", and the effect of one more unit as a "ratio" or "odds_ratio".
         """
         comparisons = effects.marginal_comparisons(self.prepared, variables, kind)
         return effects.effect_table(self.delta, comparisons, kind, level)
@@ -222,7 +229,7 @@ class Fit(Summarised):
         return multilevel.group_sd(self, level)
 
     def group_effects(self, *, level: float = 0.95) -> pd.DataFrame:
-        """Each group's intercept given its answers, taking the fitted parameters as known."""
+        """Each group's intercept given its answers. Its error includes that of the parameters."""
         return multilevel.group_effects(self, level)
 
     def profile(self, *, level: float = 0.95) -> pd.DataFrame:
@@ -232,6 +239,11 @@ class Fit(Summarised):
     def bootstrap(self, replicates: int = 1000, *, seed: int | None = None) -> Bootstrap:
         """Refit to resampled respondents, for percentile intervals."""
         return bootstrap(self, replicates, seed)
+
+    @cached_property
+    def design_test(self) -> FitTest | None:
+        """G² of the answers in the device's settings, if the model leaves anything to test."""
+        return design_test(self.prepared, None if self.penalised else self.solution.optimum)
 
     def goodness_of_fit(self, *, groups: int = 10) -> pd.DataFrame:
         """Tests of the answers against the fit; a p-value is NaN where cells are too sparse.
@@ -269,7 +281,7 @@ class Fit(Summarised):
         return hypotheses.drop_each_term(self)
 
     @property
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Note]:
         """What a reader of the tables must know."""
         return report.notes(self)
 

@@ -59,23 +59,23 @@ def _terms(prepared: Prepared) -> dict[tuple[str, str], np.ndarray]:
 
 
 def wald_tests(fit: "Fit") -> pd.DataFrame:
-    tested, design_df = _terms(fit.prepared), fit.prepared.respondents.df
+    tested, delta, sample = _terms(fit.prepared), fit.delta, fit.prepared.respondents.sample
     estimate, covariance = fit.coefficients["estimate"].to_numpy(), fit.covariance.to_numpy()
-    df, statistic = np.array([len(places) for places in tested.values()]), []
+    rows = []
     for own in tested.values():
-        usable = np.isfinite(estimate[own]).all() and len(own) <= design_df
-        block = covariance[np.ix_(own, own)]
-        statistic.append(
-            estimate[own] @ np.linalg.solve(block, estimate[own]) if usable else np.nan
-        )
-    table = _table(
-        pd.MultiIndex.from_tuples(tested, names=["part", "term"]), statistic, df.tolist()
-    )
-    if np.isfinite(design_df):
-        # The covariance is itself estimated from few clusters (Korn and Graubard's adjusted F).
-        left = design_df - df + 1
-        table["p_value"] = special.fdtrc(df, left, table["statistic"] * left / (design_df * df))
-    return table
+        statistic = p_value = np.nan
+        if np.isfinite(estimate[own]).all() and (sample is None or len(own) <= sample.df):
+            statistic = estimate[own] @ np.linalg.solve(covariance[np.ix_(own, own)], estimate[own])
+            gradient = fit.prepared.to_coefficients[own]
+            # The covariance is itself estimated, perhaps from few clusters (Korn and Graubard).
+            if delta.sandwich is not None:
+                p_value = delta.sandwich.joint_student(gradient).p_value(statistic, len(own))
+            elif np.isfinite(df := np.min(delta.student(gradient).df)):
+                p_value = special.fdtrc(len(own), df, statistic / len(own))
+            else:
+                p_value = special.chdtrc(len(own), statistic)
+        rows.append({"statistic": statistic, "df": len(own), "p_value": float(p_value)})
+    return pd.DataFrame(rows, pd.MultiIndex.from_tuples(tested, names=["part", "term"]))
 
 
 def drop_each_term(fit: "Fit") -> pd.DataFrame:

@@ -6,11 +6,14 @@ from typing import TYPE_CHECKING
 import jax
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from rrbayes.core.clusters import cluster_effects, cluster_logliks
 from rrbayes.core.factors import RandomEffects
+from rrbayes.core.solver import Optimum
 from rrbayes.errors import FitError, InputError
 from rrbayes.precision import float64
+from rrbayes.survey.default_prior import GROUP_SD
 from rrbayes.survey.fitted import estimation
 from rrbayes.survey.fitted.estimation import Solution
 from rrbayes.survey.fitted.profile import limits
@@ -22,6 +25,10 @@ if TYPE_CHECKING:
     from rrbayes.survey.fitted.fit import Fit
 
 MAX_NODES = 250
+# With a smaller standard error than this, the log of the sd is as good as normal.
+_NEARLY_NORMAL = 0.25
+# Values of the sd whose log weight is this far below the greatest are left out of an average.
+_NEGLIGIBLE = 4.0
 _logliks, _effects = jax.jit(cluster_logliks), jax.jit(cluster_effects)
 
 
@@ -49,7 +56,7 @@ def maximum(prepared: Prepared, setup: "Setup", max_steps: int | None) -> tuple[
 def group_sd(fit: "Fit", level: float) -> pd.DataFrame:
     place = fit.prepared.problem.part_slices[_random(fit.prepared).sds[0]].start
     estimate, se, *ends = fit.coefficient_table(level=level).iloc[place]
-    if se > 0.25 and not fit.penalised:
+    if se > _NEARLY_NORMAL and not fit.penalised:
         ends = limits(fit, place, se, critical_value(level))
     sd = np.exp(estimate)
     return estimate_table(
@@ -60,10 +67,44 @@ def group_sd(fit: "Fit", level: float) -> pd.DataFrame:
 @float64
 def group_effects(fit: "Fit", level: float) -> pd.DataFrame:
     prepared = fit.prepared
-    _random(prepared)
-    mean, sd = np.array(_effects(fit.solution.optimum.theta, prepared.on_device))
+    place = prepared.problem.part_slices[_random(prepared).sds[0]].start
+    optimum, se = fit.solution.optimum, fit.coefficients["se"].iloc[place]
+    points = [(0.0, optimum)] if se <= _NEARLY_NORMAL else _over_sds(fit, place)
+    estimate = np.array(_effects(optimum.theta, prepared.on_device)[0])
+    errors = [_squared_errors(prepared, own, estimate) for _, own in points]
+    se = np.sqrt(special.softmax([weight for weight, _ in points]) @ np.array(errors))
     labels = prepared.clusters.categories.rename(prepared.spec.group)
-    return wald_table(labels, mean[: len(labels)], sd[: len(labels)], level)
+    return wald_table(labels, estimate[: len(labels)], se[: len(labels)], level)
+
+
+def _squared_errors(prepared: Prepared, optimum: Optimum, estimate: np.ndarray) -> np.ndarray:
+    """Each intercept's mean squared distance from `estimate`, over the parameters' normal law."""
+    mean, sd = np.array(_effects(optimum.theta, prepared.on_device))
+    steps = (optimum.directions / np.sqrt(np.abs(optimum.curvatures) + 1e-300)).T[~optimum.flat]
+    moved = (np.array(_effects(optimum.theta + 1e-4 * own, prepared.on_device)[0]) for own in steps)
+    return sd**2 + (mean - estimate) ** 2 + sum(((own - mean) / 1e-4) ** 2 for own in moved)
+
+
+def _over_sds(fit: "Fit", place: int) -> list[tuple[float, Optimum]]:
+    """Log weights and maxima along the profile of the log sd, under the sd's default prior.
+
+    An sd that is estimated at 0 would otherwise give every group an interval of no width.
+    """
+    theta, points = np.asarray(fit.solution.optimum.theta), []
+    centre = max(theta[place], np.log(0.2))
+    for side in (1, -1):
+        start = theta
+        for log_sd in centre + side * 0.4 * (np.arange(15) + 0.5):
+            plane = estimation.holding(np.eye(len(theta))[[place]], np.array([log_sd]))
+            own = estimation.maximum(
+                fit.prepared, fit.setup, None, plane, start, restarts=0
+            ).optimum
+            prior = 0 if fit.penalised else log_sd - (np.exp(log_sd) / GROUP_SD) ** 2 / 2
+            points.append((float(own.value + prior), own))
+            if points[-1][0] < max(weight for weight, _ in points) - _NEGLIGIBLE:
+                break
+            start = np.asarray(own.theta)
+    return points
 
 
 def _random(prepared: Prepared) -> RandomEffects:

@@ -1,7 +1,7 @@
 """A fit's natural-scale tables: shares of states, overall or by group, and the outcome by state."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
@@ -11,7 +11,9 @@ import numpy as np
 import pandas as pd
 
 from rrbayes.core import estimands
+from rrbayes.core.default_prior import DefaultPrior
 from rrbayes.core.estimands import Linearised
+from rrbayes.core.fitting import unshrunk
 from rrbayes.core.intervals import (
     Estimates,
     Measured,
@@ -25,15 +27,18 @@ from rrbayes.core.solver import Optimum
 from rrbayes.core.verdict import JUST_INSIDE, boundary_covariance
 from rrbayes.errors import InputError
 from rrbayes.precision import float64
-from rrbayes.survey.fitted.sandwich import Sandwich
+from rrbayes.student import Student
+from rrbayes.survey.fitted.sandwich import Sandwich, weighted_scores
+from rrbayes.survey.grouping import between_groups
 from rrbayes.survey.moments import moment_names, share_names
 from rrbayes.survey.populations import Population
 from rrbayes.survey.prepare import Prepared
 from rrbayes.survey.specification import Events
-from rrbayes.tables import critical_value, estimate_table
+from rrbayes.tables import estimate_table
 
 T = TypeVar("T")
 Maker = Callable[..., estimands.Estimand]
+_AS_GOOD_AS_NORMAL = 50  # degrees of freedom
 
 
 @partial(jax.jit, static_argnames=("engine", "make", "groups", "least"))
@@ -50,7 +55,7 @@ def _run(
     return engine(estimand, theta, problem, groups, least)
 
 
-_boundary_covariance = jax.jit(boundary_covariance)
+_boundary_covariance, _unshrunk = jax.jit(boundary_covariance), jax.jit(unshrunk)
 
 
 def outcome_layout(prepared: Prepared) -> tuple[list[str], np.ndarray]:
@@ -107,7 +112,7 @@ class DeltaMethod:
 
     prepared: Prepared
     optimum: Optimum
-    penalised: bool
+    prior: DefaultPrior | None
 
     @cached_property
     def flat(self) -> np.ndarray:
@@ -118,9 +123,25 @@ class DeltaMethod:
     def point(self) -> tuple[np.ndarray, np.ndarray]:
         """Where variances are measured, and the parameters' covariance there."""
         if not self.flat.any():
-            return np.asarray(self.optimum.theta), np.asarray(self.optimum.covariance)
+            return np.asarray(self.optimum.theta), self._unshrunk[1]
         found = _boundary_covariance(self.optimum, self.prepared.on_device, self.prepared.setup)
         return np.array(found[0]), np.array(found[1])
+
+    @cached_property
+    @float64
+    def _unshrunk(self) -> tuple[np.ndarray, np.ndarray]:
+        """How far the prior on slopes has moved the parameters, and their covariance without it."""
+        if self.prior is None or not self.prior.slopes:
+            return np.zeros(len(self.optimum.theta)), np.asarray(self.optimum.covariance)
+        return jax.tree.map(np.array, _unshrunk(self.optimum, self.prior))
+
+    @cached_property
+    def past_boundary(self) -> np.ndarray:
+        """The scoring step from `point` to the maximum if probabilities could leave [0, 1]."""
+        if not self.flat.any():
+            return np.zeros(len(self.flat))
+        score = weighted_scores(self.prepared, self.point[0], self.least).sum(1)
+        return self.point[1] @ self.flat @ (score @ self.flat)
 
     @property
     def least(self) -> float:
@@ -141,8 +162,9 @@ class DeltaMethod:
 
     @cached_property
     def covariance(self) -> np.ndarray:
-        """Of the parameters, where variances are measured."""
-        return self.point[1] if self.sandwich is None else self.sandwich.covariance
+        """Of the parameters, where variances are measured. A prior's pull counts as error."""
+        sampling = self.point[1] if self.sandwich is None else self.sandwich.covariance
+        return sampling + np.outer(self._unshrunk[0], self._unshrunk[0])
 
     @cached_property
     def finite_covariance(self) -> np.ndarray:
@@ -156,13 +178,36 @@ class DeltaMethod:
             else Sandwich.of(self.prepared, theta, bread, 0.0).covariance
         )
 
-    def critical_value(self, level: float) -> float:
-        return critical_value(level, self.prepared.respondents.df)
-
-    def variance(self, gradient: np.ndarray, influence: np.ndarray) -> np.ndarray:
-        """Of quantities on which each row's covariates also have a direct, weighted `influence`."""
+    def student(self, gradient: np.ndarray) -> Student:
+        """The law for quantities with this `gradient` [..., parameters]."""
         if self.sandwich is not None:
-            return self.sandwich.variance(gradient, influence)
+            return self.sandwich.student(gradient)
+        if self.prepared.spec.group is None:
+            return Student(np.inf)
+        # What is compared between groups has their degrees of freedom, and the rest has plenty.
+        between, df = self._between_groups
+        pulls, size = gradient @ self.covariance, len(between)
+        own = (pulls[..., :size] @ between * pulls[..., :size]).sum(-1)
+        log_sd = self.prepared.problem.part_slices[len(self.prepared.spec.trait_parts) - 1]
+        others = np.delete(pulls, log_sd, -1)
+        share = own / np.maximum(np.square(others).sum(-1), 1e-300)
+        own_df = df / np.maximum(share, 1e-3) ** 2
+        return Student(np.where(own_df > _AS_GOOD_AS_NORMAL, np.inf, own_df))
+
+    @cached_property
+    def _between_groups(self) -> tuple[np.ndarray, float]:
+        return between_groups(self.prepared.problem)
+
+    def variance(
+        self, gradient: np.ndarray, influence: np.ndarray, mean_of: Any = None
+    ) -> np.ndarray:
+        """Of quantities on which each row's covariates also have a direct, weighted `influence`.
+
+        `mean_of` is as in `Sample.variance`.
+        """
+        if self.sandwich is not None:
+            pulled = np.square(gradient @ self._unshrunk[0])
+            return self.sandwich.variance(gradient, influence, mean_of) + pulled
         if self.prepared.spec.group is None:
             direct = influence**2 @ (1 / self.prepared.respondents.counts)
         else:
@@ -199,54 +244,81 @@ class DeltaMethod:
 
     def measure(
         self, make: Maker, marks: tuple[np.ndarray, ...], people: Population
-    ) -> tuple[Measured, np.ndarray]:
-        """An estimand with its variance in each group, and the groups' sizes."""
+    ) -> tuple[Measured, Student]:
+        """An estimand with its variance in each group, and the law for its intervals."""
         fitted, inside = self.linearised(make, marks, people)
         if not people.own:
             inside = inside._replace(covariate_variance=0.0)
         measured = Measured.of(fitted, inside, self.covariance, self.flat)
-        if people.own and (self.sandwich is not None or self.prepared.spec.group is not None):
-            influence, group = self.influence(make, marks, people), people.problem.rows.group
-            group = 0 if group is None else group[: influence.shape[1]]
-            own = [
-                self.variance(slope, influence * (group == g))
-                for g, slope in enumerate(inside.gradient)
-            ]
-            measured = measured._replace(variance=np.array(own))
-        return measured, np.asarray(fitted.size)
+        law, sample = self.student(inside.gradient), self.prepared.respondents.sample
+        if not people.own or (sample is None and self.prepared.spec.group is None):
+            return measured, law
+        influence, variances = self.influence(make, marks, people), []
+        separate = self._sizes(people)[2]
+        for g, slope in enumerate(inside.gradient):
+            rows, mean_of = people.members(g, influence.shape[1]), None
+            if sample is not None and separate[g]:
+                # Its estimate is a mean of its own rows, so it is treated as that domain would be.
+                mean_of = sample.weights * rows
+                law.df[g], law.kept[g] = sample.student_of_means(np.flatnonzero(rows))
+            variances.append(self.variance(slope, influence * rows, mean_of))
+        return measured._replace(variance=np.array(variances)), law
+
+    def _sizes(self, people: Population) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Respondents' worth of information on each group: in all, and from its own answers.
+
+        The last array marks the groups for which those are the same.
+        """
+        respondents, rows = self.prepared.respondents, people.problem.rows
+        size = np.maximum(people.totals(np.ones((1, len(rows.weight)))), 1e-300)
+        matrices = (rows.matrices[factor.parts[0]] for factor in self.prepared.spec.traits)
+        means = [people.totals(x[0] if len(x) == 1 else x.mean(0)) / size for x in matrices]
+        effective, own = effective_size(respondents.n, means), people.own * size
+        separate = effective < own * (1 + 1e-6)
+        efficiency = respondents.effective_n / respondents.n
+        if respondents.sample is not None and people.own and people.groups is not None:
+            # Kish's effective size of a group is its weights' total squared, over their squares.
+            efficiency = np.where(separate, size / people.totals(rows.weight[None]), efficiency)
+        return effective * efficiency, own * efficiency, separate[:, 0]
 
     @property
     def flexible(self) -> bool:
         """Whether the model or the sample has more to it than the states' shares."""
-        return self.penalised or self.sandwich is not None or not self.prepared.has_shares_only
+        has_more = self.prior is not None or self.sandwich is not None
+        return has_more or not self.prepared.has_shares_only
 
     @property
     def everyone(self) -> Population:
         return Population(self.prepared.problem, None, True)
 
     def shares(self, events: Events, people: Population, level: float) -> pd.DataFrame:
-        measured, size = self.measure(estimands.shares, (events.members, events.given), people)
-        size, respondents = np.maximum(size, 1e-300)[:, None], self.prepared.respondents
-        matrices = (people.problem.rows.matrices[f.parts[0]] for f in self.prepared.spec.traits)
-        means = [people.totals(x[0] if len(x) == 1 else x.mean(0)) / size for x in matrices]
-        estimates = group_shares(
+        # A known share of evaders confines some shares to part of [0, 1], or fixes them.
+        least, span = events.members.min(1), np.ptp(events.members, axis=1)
+        members = (events.members - least[:, None]) / np.maximum(span, 1e-300)[:, None]
+        events = replace(events, members=members)
+        measured, law = self.measure(estimands.shares, (members, events.given), people)
+        estimate, se, lower, upper = group_shares(
             measured,
-            effective_size(respondents.effective_n, means),
-            people.own * size * respondents.effective_n / respondents.n,
-            self.critical_value(level),
+            *self._sizes(people)[:2],
+            law.critical_value(level),
             device_variance(self.prepared, events, people),
             self.flexible,
             self.prepared.is_saturated,
         )
-        return as_table(people.index(events.names), estimates)
+        ends = (least + span * end for end in (lower, upper))
+        return as_table(
+            people.index(events.names), Estimates(least + span * estimate, span * se, *ends)
+        )
 
     def by_state(self, level: float) -> pd.DataFrame:
-        prepared, z = self.prepared, self.critical_value(level)
+        prepared = self.prepared
         names, places = outcome_layout(prepared)
         states, outcome = prepared.spec.states, prepared.problem.structure.outcome
         assert outcome is not None
         marks, values = (states.members * states.given,), np.asarray(prepared.problem.rows.outcome)
-        measured = self.measure(estimands.outcome_by_state, marks, self.everyone)[0]
+        measured, law = self.measure(estimands.outcome_by_state, marks, self.everyone)
+        z = np.broadcast_to(law.critical_value(level), measured.value.shape)
+        z = z.reshape(len(states.names), -1)[:, 1:]
         seen = self.shares(states, self.everyone, level)["lower"].to_numpy() > 0
         n, extent = prepared.respondents.effective_n, (values.min(), values.max())
         estimates = fitted_outcome(measured, outcome, n, z, extent, seen)
@@ -264,9 +336,10 @@ class DeltaMethod:
         return self.sandwich.sample.totals(shares, variance, level)
 
     def associations(self, level: float) -> pd.DataFrame:
-        spec, z = self.prepared.spec, self.critical_value(level)
+        spec = self.prepared.spec
         pairs, cells = spec.pairs()
-        found = self.measure(estimands.associations, (cells, spec.compliers), self.everyone)[0]
+        found, law = self.measure(estimands.associations, (cells, spec.compliers), self.everyone)
+        z = np.max(law.critical_value(level))
         (r, log_odds), (r_se, log_se) = (
             found.value.reshape(2, -1),
             found.variance.reshape(2, -1) ** 0.5,

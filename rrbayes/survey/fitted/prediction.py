@@ -18,7 +18,7 @@ from rrbayes.core.likelihood import (
     predictors_inside,
 )
 from rrbayes.core.verdict import NEGLIGIBLE
-from rrbayes.errors import InputError, check_option
+from rrbayes.errors import InputError, check_level, check_option
 from rrbayes.survey.fitted.natural import DeltaMethod, as_table, device_variance
 from rrbayes.survey.padding import in_pieces
 from rrbayes.survey.populations import Population
@@ -93,7 +93,8 @@ def _row_shares(
 
 
 def predict(delta: DeltaMethod, data: Any, scale: str, level: float) -> pd.DataFrame:
-    prepared, z = delta.prepared, delta.critical_value(level)
+    check_level(level)
+    prepared = delta.prepared
     asked = request(prepared, data, scale)
     device = None
     if scale == "trait":
@@ -101,14 +102,16 @@ def predict(delta: DeltaMethod, data: Any, scale: str, level: float) -> pd.DataF
     # Each row has a gradient for each quantity, which is too much to hold for all rows at once.
     rows = max(_GRADIENT_CELLS // (len(delta.optimum.theta) * len(asked.names)), 1)
     found = [
-        _linear(delta, piece, z) if scale == "link" else _shares(delta, asked, piece, device, z)
+        _linear(delta, piece, level)
+        if scale == "link"
+        else _shares(delta, asked, piece, device, level)
         for piece in in_pieces(asked.problem, min(rows, 2**15))
     ]
     return asked.table(np.concatenate(found, axis=1))
 
 
 def _shares(
-    delta: DeltaMethod, asked: Request, problem: Problem, device: Any, z: float
+    delta: DeltaMethod, asked: Request, problem: Problem, device: Any, level: float
 ) -> Estimates:
     """Shares of the trait, given the `device`'s variance, or without it those of the answers."""
     prepared, used = delta.prepared, int(problem.used)
@@ -120,7 +123,7 @@ def _shares(
         effective_size(
             prepared.respondents.effective_n, [x[..., :used].mean(0).T for x in matrices]
         ),
-        z,
+        delta.student(inside.gradient).critical_value(level),
         (0.0, 0.0) if device is None else device,
         cautious=device is not None and prepared.is_saturated and delta.flexible,
         extrapolated=not prepared.is_saturated,
@@ -132,7 +135,7 @@ def _shares(
     return Estimates(*estimates[:2], *limits)
 
 
-def _linear(delta: DeltaMethod, problem: Problem, z: float) -> Estimates:
+def _linear(delta: DeltaMethod, problem: Problem, level: float) -> Estimates:
     names, where = list(delta.prepared.parts[0].names), problem.part_slices[0]
     x = np.asarray(problem.rows.matrices[0])[0, :, : int(problem.used)].T
     places = np.arange(where.start, where.stop).reshape(len(names), -1)
@@ -142,6 +145,8 @@ def _linear(delta: DeltaMethod, problem: Problem, z: float) -> Estimates:
     se = np.sqrt(np.abs([(x @ covariance[np.ix_(own, own)] * x).sum(1) for own in places])).T
     drift = np.array([np.linalg.norm(x @ delta.flat[own], axis=1) for own in places]).T
     infinite = drift > NEGLIGIBLE * np.linalg.norm(x, axis=1, keepdims=True)
+    gradients = (x @ np.eye(len(covariance))[own] for own in places)
+    z = np.transpose([delta.student(own).critical_value(level) for own in gradients])
     margin = np.where(infinite, np.inf, z * se)
     limits = estimate - margin, estimate + margin
     return Estimates(

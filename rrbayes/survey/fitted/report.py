@@ -1,5 +1,6 @@
 """Describing a fit to its reader: the summary, its notes and the EM trace."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import jax
@@ -12,13 +13,15 @@ from rrbayes.core.intervals import VANISHED
 from rrbayes.core.likelihood import Problem
 from rrbayes.core.verdict import headings
 from rrbayes.errors import InputError, listing
+from rrbayes.notes import Concern, Note, remark
 from rrbayes.precision import float64
 from rrbayes.survey.contradictions import contradictions
-from rrbayes.survey.fitted import goodness
+from rrbayes.survey.fitted.design_fit import misfit_facts, misfit_notes
 from rrbayes.survey.fitted.effects import trait_covariates
 from rrbayes.survey.fitted.estimation import on_flat, state_chances
 from rrbayes.survey.fitted.natural import natural_names, natural_values
 from rrbayes.survey.moments import Moments, has_unconstrained
+from rrbayes.survey.prepare import Prepared
 from rrbayes.survey.specification import Specification
 from rrbayes.tables import Summary
 
@@ -43,29 +46,24 @@ def limits_at_boundary(fit: "Fit") -> np.ndarray:
     return headings(optimum, prepared.to_coefficients, neutral, vanished_states(fit).any(), traits)
 
 
-def design_conflicts(fit: "Fit") -> list[str]:
-    respondents, design = fit.prepared.respondents, fit.prepared.spec.design
-    overall = contradictions(respondents, design)
-    if overall or fit.status != "boundary":
-        return overall
-    return contradictions(
-        respondents, design, vanished_states(fit), " of the groups at the boundary"
-    )
+def design_conflicts(fit: "Fit") -> list[Note]:
+    spec = fit.prepared.spec
+    # A group that contradicts the design takes an unpenalised fit to the boundary.
+    sides = spec.trait_sides if fit.status == "boundary" or fit.penalised else []
+    return contradictions(fit.prepared.respondents, spec.design, sides)
 
 
-def _design_test(fit: "Fit") -> dict[str, float] | None:
-    return goodness.design_test(fit) if goodness.is_testable(fit) and not fit.penalised else None
-
-
-def family_conflicts(fit: "Fit", table: pd.DataFrame) -> list[str]:
+def family_conflicts(
+    prepared: Prepared, table: pd.DataFrame, prevalence: Callable[[], pd.DataFrame]
+) -> list[Note]:
     """Whether a by-state `table`'s means, or the prevalence, are at odds with the moments'."""
-    respondents, spec = fit.prepared.respondents, fit.prepared.spec
+    respondents, spec = prepared.respondents, prepared.spec
     if not isinstance(spec.family, Family) or not has_unconstrained(respondents, spec):
         return []
     moments, means = Moments(respondents, spec.design, spec.outcome), slice(len(spec.trait.labels))
     table, simple = table.iloc[means], moments.by_state().to_numpy()[means]
     if len(spec.responses) == 1:
-        table = pd.concat([table, fit.prevalence()])
+        table = pd.concat([table, prevalence()])
         simple = np.vstack([simple, moments.prevalence().clip(0, 1)])
     fitted, se = table.to_numpy()[:, :2].T
     # Under the right family the fit is efficient, so the gap varies less than the moments do.
@@ -73,19 +71,19 @@ def family_conflicts(fit: "Fit", table: pd.DataFrame) -> list[str]:
     if gaps.max() < 3:
         return []
     s = int(gaps.argmax())
-    return [
+    text = (
         f"The {spec.family.name} model of {spec.outcome!r} does not fit: {table.index[s]} = "
         f"{fitted[s]:.4g}, where moments give {simple[s, 0]:.4g} (se {simple[s, 1]:.2g}). "
-        + _causes_of_misfit(fit)
-    ]
+    )
+    return [Concern.MISFITTING_FAMILY.note(text + _causes_of_misfit(prepared))]
 
 
-def _causes_of_misfit(fit: "Fit") -> str:
+def _causes_of_misfit(prepared: Prepared) -> str:
     family = (
         "The hidden states absorb what a family misses, such as overdispersion, which biases "
         "their means and shares. Use a wider family, or rb.moments."
     )
-    omitted = sorted(fit.prepared.spec.outcome_covariates - set(trait_covariates(fit.prepared)))
+    omitted = sorted(prepared.spec.outcome_covariates - set(trait_covariates(prepared)))
     if not omitted:
         return family
     return (
@@ -94,41 +92,42 @@ def _causes_of_misfit(fit: "Fit") -> str:
     )
 
 
-def notes(fit: "Fit") -> list[str]:
+def notes(fit: "Fit") -> list[Note]:
     prepared, found = fit.prepared, design_conflicts(fit)
     if fit.status == "boundary":
         loose = prepared.labels[on_flat(prepared, fit.solution.optimum)]
-        found.append(
+        text = (
             "The maximum lies on the boundary, where a probability or rate is exactly 0 or 1, so "
             f"{listing(f'{part}: {term}' for part, term in loose)} has no finite estimate. "
-            "Natural-scale intervals stay valid."
+            "Natural-scale intervals stay valid; a difference's is that of the unconstrained one."
         )
+        found.append(Concern.BOUNDARY.note(text))
     if prepared.spec.outcome is not None:
         table = fit.delta.by_state(0.95)
-        found += family_conflicts(fit, table)
+        found += family_conflicts(prepared, table, fit.prevalence)
         if blank := list(table.query("estimate.isna()").index):
-            found.append(f"{listing(blank)}: not identified, as that state is empty.")
+            text = f"{listing(blank)}: not identified, as that state is empty."
+            found.append(Concern.EMPTY_STATE.note(text))
     if prepared.spec.noncompliance:
-        found.append(
+        text = (
             "Prevalence is among those who comply with the device; nothing is known of the others."
         )
-    if (test := _design_test(fit)) is not None and test["p_value"] < 0.05:
-        found.append(
-            "Misfit: no prevalence explains all the answers under this design (G² = "
-            f"{test['statistic']:.2f} on {test['df']} df, p = {test['p_value']:.2g}). Some "
-            "respondents may not comply (see rb.designs.noncompliance), or the groups may differ."
-        )
+        found.append(remark(text))
+    found += misfit_notes(fit.design_test)
     weak = is_weak(fit.solution.optimum, fit.setup.reach)
     if fit.status == "converged" and not fit.penalised and weak:
-        found.append(
+        profile = " or profile()" if prepared.respondents.sample is None else ""
+        text = (
             "The answers say little about some coefficients, so their Wald intervals are rough. "
-            'Prefer the natural-scale tables or profile(), or fit with prior="weak".'
+            f'Prefer the natural-scale tables{profile}, or fit with prior="weak".'
         )
+        found.append(Concern.WEAK_FIT.note(text))
     if fit.penalised:
-        found.append(
-            "Estimates are posterior modes under a weak prior: normal on standardised "
-            "coefficients, sd 5 for intercepts and 2.5 for slopes (less for log scales)."
+        text = (
+            "Estimates are posterior modes under the default priors of model.sample. The errors "
+            "allow for how far the prior has pulled the slopes toward 0."
         )
+        found.append(remark(text))
     return found
 
 
@@ -146,17 +145,14 @@ def summary(fit: "Fit", level: float) -> Summary:
     prepared = fit.prepared
     facts = {
         **model_facts(prepared.spec),
-        **prepared.respondents.facts(),
+        **prepared.facts(),
         "status": f"{fit.status} after {int(fit.solution.optimum.steps)} steps",
         "intervals": f"{100 * level:g}%",
     }
     spec = prepared.spec
     if prepared.respondents.sample is None:
         facts["log-likelihood"] = f"{fit.loglik:.2f} (AIC {fit.aic:.2f}, BIC {fit.bic:.2f})"
-    if (test := _design_test(fit)) is not None and np.isfinite(test["p_value"]):
-        facts["fit of the design"] = (
-            f"G² = {test['statistic']:.2f} on {test['df']} df, p = {test['p_value']:.2g}"
-        )
+    facts |= misfit_facts(fit.design_test)
     tables = {
         f"Prevalence{' among compliers' * bool(spec.noncompliance)}": fit.prevalence(level=level)
     }

@@ -2,18 +2,31 @@
 
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Any
 
 import jax
 import numpy as np
 
+from rrbayes import student
 from rrbayes.core.information import device_score_covariance, scores_at
 from rrbayes.precision import float64
+from rrbayes.student import Student
 from rrbayes.survey.padding import padded
 from rrbayes.survey.prepare import Prepared
 from rrbayes.survey.variance import Sample
 
 _scores = jax.jit(scores_at, static_argnums=2)
 _device = partial(jax.jit, static_argnums=(2, 3))(device_score_covariance)
+# Units that hold less than this share of any quantity's variance cannot change its interval.
+_NEGLIGIBLE_LEVERAGE = 0.02
+
+
+@float64
+def weighted_scores(prepared: Prepared, theta: np.ndarray, least: float) -> np.ndarray:
+    """[parameters, respondents]."""
+    weights = prepared.respondents.weights
+    rows = slice(len(weights)) if prepared.cell is None else prepared.cell
+    return np.asarray(_scores(theta, prepared.on_device, least))[:, rows] * weights
 
 
 @dataclass(frozen=True)
@@ -33,8 +46,6 @@ class Sandwich:
         respondents = prepared.respondents
         sample, weights = respondents.sample, respondents.weights
         assert sample is not None
-        scores = np.asarray(_scores(theta, prepared.on_device, least))
-        rows = slice(len(weights)) if prepared.cell is None else prepared.cell
         device = np.zeros_like(bread)
         if np.any(sample.design.row_fraction):
             problem = prepared.by_respondent
@@ -42,17 +53,49 @@ class Sandwich:
             device = np.array(
                 _device(theta, problem.with_rows(weight=shrunk), prepared.spec.corners, least)
             )
-        return cls(sample, bread, scores[:, rows] * weights, device)
+        return cls(sample, bread, weighted_scores(prepared, theta, least), device)
 
     @cached_property
     def covariance(self) -> np.ndarray:
         deviations = self.sample.design.deviations(self.scores)
         return self.bread @ (deviations @ deviations.T + self.device) @ self.bread
 
-    def variance(self, gradient: np.ndarray, influence: np.ndarray) -> np.ndarray:
+    @cached_property
+    def _unit_covariances(self) -> tuple[np.ndarray, list[np.ndarray]]:
+        """The covariance if rows were independent, and a root of each weighty unit's part."""
+        design, pulls = self.sample.design, self.bread @ self.scores
+        whole = pulls @ pulls.T
+        pulls = pulls * np.sqrt(1 - design.row_fraction)
+        leverage = (np.linalg.pinv(whole, hermitian=True) @ pulls * pulls).sum(0)
+        weighty = np.flatnonzero(np.bincount(design.unit, leverage) > _NEGLIGIBLE_LEVERAGE)
+        order = np.argsort(design.unit, kind="stable")
+        ends = (np.searchsorted(design.unit[order], weighty, side) for side in ("left", "right"))
+        parts = (pulls[:, order[start:stop]] for start, stop in zip(*ends, strict=True))
+        return whole, [np.linalg.qr(own.T, mode="r").T for own in parts]
+
+    def student(self, gradient: np.ndarray) -> Student:
+        """The law for quantities with this `gradient` [..., parameters]."""
+        whole, parts = self._unit_covariances
+        total = np.maximum((gradient @ whole * gradient).sum(-1), 1e-300)
+        shares = (np.square(gradient @ root).sum(-1) / total for root in parts)
+        leverage = sum((share**2 for share in shares), np.zeros_like(total))
+        return student.for_leverage(leverage, self.sample.df, self.sample.units)
+
+    def joint_student(self, gradient: np.ndarray) -> Student:
+        """The law for a test of all the quantities in `gradient` at once."""
+        whole, parts = self._unit_covariances
+        values, vectors = np.linalg.eigh(gradient @ whole @ gradient.T)
+        whitened = (vectors / np.sqrt(values)).T @ gradient
+        shares = np.array([(own := whitened @ root) @ own.T for root in parts])
+        shares = shares.reshape(-1, len(gradient), len(gradient))
+        return student.for_blocks(shares, self.sample.df, self.sample.units)
+
+    def variance(
+        self, gradient: np.ndarray, influence: np.ndarray, mean_of: Any = None
+    ) -> np.ndarray:
         """Of quantities with this `gradient`, on which covariates have this direct `influence`."""
         contributions, restored = self.linearise(gradient, influence)
-        return self.sample.variance(contributions) + restored
+        return self.sample.variance(contributions, mean_of=mean_of) + restored
 
     def linearise(
         self, gradient: np.ndarray, influence: np.ndarray

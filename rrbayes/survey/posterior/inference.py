@@ -19,7 +19,8 @@ from rrbayes.core.fitting import Setup
 from rrbayes.core.likelihood import Problem
 from rrbayes.core.priors import Prior
 from rrbayes.precision import float64
-from rrbayes.survey.posterior.priors import Priors, read_priors, slope_scales
+from rrbayes.survey.identification import check_identified
+from rrbayes.survey.posterior.priors import Priors, read_priors
 from rrbayes.survey.prepare import Prepared
 
 _SCATTERED_STARTS = 12
@@ -34,14 +35,20 @@ class Target:
 
     @classmethod
     @float64
-    def of(cls, prepared: Prepared, given: Any) -> "Target":
-        return cls(prepared, read_priors(prepared, given))
+    def of(cls, prepared: Prepared, given: Any, has_data: bool = True) -> "Target":
+        priors = read_priors(prepared, given)
+        if has_data:
+            check_identified(prepared, set(priors.informed.values()))
+        return cls(prepared, priors)
 
     @cached_property
     @float64
     def located(self) -> tuple[Prior, np.ndarray]:
         """The prior, and points from which to look for modes. They do not depend on the seed."""
-        prepared, sds = self.prepared, np.minimum(self.priors.sds, 2)
+        prepared, sds = (
+            self.prepared,
+            np.minimum(self.priors.layout.spreads(self.priors.prior.default), 2),
+        )
         half = np.random.default_rng(0).standard_normal((_SCATTERED_STARTS // 2, len(sds))) * sds
         offsets = np.vstack([0 * sds, half, -half])
         found = _locate(self.priors.prior, prepared.on_device, prepared.setup, offsets)
@@ -64,10 +71,8 @@ class Target:
         self, model: tuple[Problem, Prior], effects: int, settings: Settings, power: float | None
     ) -> tuple[Run, np.ndarray]:
         """The standardised random effects are sampled too, and follow the rest in `theta`."""
-        start, random = self.located[1][0].copy(), self.prepared.spec.random
-        assert random is not None
-        places = [self.prepared.problem.part_slices[part].start for part in random.sds]
-        start[places] = np.log(0.5 / slope_scales(self.prepared))
+        start, layout = self.located[1][0].copy(), self.priors.layout
+        start[layout.log_sds] = np.log(0.5 / layout.loadings)
         weights = np.float64(power is not None), np.float64(1 if power is None else power)
         density = Partial(priors.log_posterior_with_effects, *model, *weights)
         run = sampling.sample_wide(
@@ -80,4 +85,4 @@ class Target:
 @jax.jit
 def _locate(prior: Prior, problem: Problem, setup: Setup, offsets: Array) -> tuple[Prior, Array]:
     prior, first = prior.located(problem, setup)
-    return prior, jnp.vstack([first, jax.vmap(prior.start)(prior.centre + offsets)])
+    return prior, jnp.vstack([first, jax.vmap(prior.start)(prior.default.centre + offsets)])

@@ -1,6 +1,7 @@
 """Surveys drawn from the model at each draw, and how the real one compares with them."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -22,6 +23,8 @@ from rrbayes.tabular import columns
 
 MOST_NUMBERS = 250_000_000
 _FEW = 12
+# A check draws a numeric outcome for each respondent, which takes about 200 bytes.
+_MOST_DRAWN = 10_000_000
 
 Survey = tuple[np.ndarray, Any]  # answer codes and outcomes, respondents on the last axis
 
@@ -51,15 +54,15 @@ def _draw(problem: Problem, theta: Array, key: Array) -> tuple[Array, Array | No
     return rows.answer, rows.outcome
 
 
+def _keys(rng: np.random.Generator, count: int) -> np.ndarray:
+    return rng.integers(2**32, size=(count, 2), dtype=np.uint32)
+
+
 def _surveys(prepared: Prepared, theta: np.ndarray, seed: int) -> Iterator[Survey]:
     who, rng = respondent_rows(prepared), np.random.default_rng([seed, 2])
     size = capacity_for(len(who))
     everyone = take_rows(prepared.by_respondent, padded(who, size), np.ones(size))
-
-    def keys(count: int) -> np.ndarray:
-        return rng.integers(2**32, size=(count, 2), dtype=np.uint32)
-
-    for batch in in_batches(Partial(_draw, everyone), theta, size, keys):
+    for batch in in_batches(Partial(_draw, everyone), theta, size, partial(_keys, rng)):
         yield jax.tree.map(lambda column: column[:, : len(who)], batch)
 
 
@@ -96,13 +99,14 @@ def check(
     prepared: Prepared, theta: np.ndarray, seed: int, by: str | Sequence[str] | None, level: float
 ) -> pd.DataFrame:
     group, groups = _groups(prepared, by)
-    count = 1 if groups is None else len(groups)
-    seen = _statistics(prepared, group, count, *observed(prepared))
-    found = [
-        _statistics(prepared, group, count, answer, None if outcomes is None else outcomes[k])
-        for answers, outcomes in _surveys(prepared, theta, seed)
-        for k, answer in enumerate(answers)
-    ]
+    count, rows = 1 if groups is None else len(groups), prepared.by_respondent.rows
+    counts = prepared.respondents.counts
+    outcome = None if rows.outcome is None else rows.outcome[: len(counts)]
+    seen = _statistics(prepared, count, group, rows.answer[: len(counts)], outcome, counts)
+    cells = prepared.spec.design.answer_count * max(len(prepared.outcome_levels), 1)
+    can_tabulate = outcome is None or bool(prepared.outcome_levels)
+    draw = _tables if can_tabulate and cells * len(counts) < counts.sum() else _people
+    found = [_statistics(prepared, count, *each) for each in draw(prepared, theta, seed, group)]
     real, *others = (np.array(list(each.values())).T.ravel() for each in (seen, *found))
     index = Population(prepared.problem, groups, True).index(list(seen))
     # A statistic of those who gave a rare answer is missing from some replicates.
@@ -112,6 +116,40 @@ def check(
     ]
     names = pd.Index(["observed", "estimate", "se", "lower", "upper", "p_value"])
     return pd.DataFrame(rows, index, names)
+
+
+def _people(prepared: Prepared, theta: np.ndarray, seed: int, group: np.ndarray) -> Iterator[Any]:
+    """For each draw, a survey's groups, answers, outcomes and counts, one respondent a row."""
+    if (n := prepared.respondents.n) > _MOST_DRAWN:
+        raise InputError(
+            f"A check of a numeric outcome draws it for each of the {n:,} respondents, and the "
+            f"limit is {_MOST_DRAWN:,}. Check a random part of the survey."
+        )
+    group, ones = group[respondent_rows(prepared)], np.ones(n)
+    for answers, outcomes in _surveys(prepared, theta, seed):
+        for k, answer in enumerate(answers):
+            yield group, answer, None if outcomes is None else outcomes[k], ones
+
+
+def _cell_chances(cells: Problem, theta: Array, key: Array) -> Array:
+    given = likelihood.with_drawn_effects(jax.random.wrap_key_data(key, impl="threefry2x32"), cells)
+    joint = likelihood.log_joint(likelihood.linear_predictors(theta, given), given)
+    return jax.numpy.exp(joint).sum(0)
+
+
+def _tables(prepared: Prepared, theta: np.ndarray, seed: int, group: np.ndarray) -> Iterator[Any]:
+    """`_people` as a table of counts, whose size does not grow with the number of respondents."""
+    counts, levels = prepared.respondents.counts.astype(np.int64), len(prepared.outcome_levels)
+    shape = len(counts), prepared.spec.design.answer_count, max(levels, 1)
+    row, answer, outcome = np.indices(shape, np.int32).reshape(3, -1)
+    outcome = outcome.astype(float) if levels else None
+    cells = take_rows(prepared.by_respondent, row, np.ones(len(row)))
+    kernel = Partial(_cell_chances, cells.with_rows(answer=answer, outcome=outcome))
+    rng = np.random.default_rng([seed, 2])
+    for batch in in_batches(kernel, theta, len(row), partial(_keys, rng)):
+        for chances in batch.reshape(len(batch), len(counts), -1):
+            drawn = rng.multinomial(counts, chances / chances.sum(1, keepdims=True))
+            yield group[row], answer, outcome, drawn.ravel()
 
 
 def _against(value: float, replicates: np.ndarray, level: float) -> list[float]:
@@ -126,26 +164,31 @@ def _groups(prepared: Prepared, by: str | Sequence[str] | None) -> tuple[Any, pd
     if by is None and respondents.chances.shape[2] <= _FEW:
         by = prepared.spec.design.column_names
     if not by:
-        return 0, None
+        return np.zeros(len(respondents.counts), int), None
     names = [by] if isinstance(by, str) else list(by)
     keys = pd.DataFrame({name: columns.categories(respondents.column(name)) for name in names})
     grouped = keys.groupby(names, observed=True, dropna=False)
     if grouped.ngroups > MAX_GROUPS:
         raise InputError(f"by={by!r} makes {grouped.ngroups:,} groups. Use {MAX_GROUPS:,} at most.")
-    return grouped.ngroup().to_numpy()[respondent_rows(prepared)], grouped.size().index
+    return grouped.ngroup().to_numpy(), grouped.size().index
 
 
 def _statistics(
-    prepared: Prepared, group: Any, groups: int, answer: np.ndarray, outcome: np.ndarray | None
+    prepared: Prepared,
+    groups: int,
+    group: np.ndarray,
+    answer: np.ndarray,
+    outcome: np.ndarray | None,
+    counts: np.ndarray,
 ) -> dict[str, np.ndarray]:
     """Each group's shares of the answers, and the outcome among those who gave each."""
     spec, labels = prepared.spec, prepared.spec.design.answer_labels
     cell = group * len(labels) + answer
 
-    def totals(values: np.ndarray | None) -> np.ndarray:
-        return np.bincount(cell, values, groups * len(labels)).reshape(groups, -1).T
+    def totals(values: np.ndarray | float) -> np.ndarray:
+        return np.bincount(cell, values * counts, groups * len(labels)).reshape(groups, -1).T
 
-    sizes = totals(None)
+    sizes = totals(1.0)
     shares = list(zip(labels, sizes / sizes.sum(0), strict=True))[len(labels) == 2 :]
     found = {f"share answering {label}": share for label, share in shares}
     if outcome is None:

@@ -1,4 +1,4 @@
-"""The default priors of a prepared model, and the user's own by name."""
+"""The user's own priors, by name, and the table of all that are in force."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -7,17 +7,20 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 import pandas as pd
-from numpyro.distributions import Distribution, HalfNormal, biject_to, constraints
+from numpyro.distributions import Distribution, biject_to, constraints
 
+from rrbayes.core.default_prior import slope_scale
 from rrbayes.core.factors import Amount, Hidden
-from rrbayes.core.priors import Logged, Means, Neutral, Plain, Prior, Scale, Shares, Site
+from rrbayes.core.priors import Logged, Means, MeanShares, Plain, Prior, Scale, Site
 from rrbayes.errors import InputError, listing
+from rrbayes.survey.default_prior import Layout
 from rrbayes.survey.fitted.natural import outcome_layout
 from rrbayes.survey.prepare import Prepared
-from rrbayes.tabular.formulas import term_variables
 
 _REAL, _POSITIVE, _UNIT = (-np.inf, np.inf), (0, np.inf), (0, 1)
 _SLOPES = "slopes"
+# A prior with a smaller sd on a probability is informative. A uniform one has 0.29.
+_INFORMATIVE_SD = 0.2
 
 
 class _Slot(NamedTuple):
@@ -35,26 +38,34 @@ class _Slot(NamedTuple):
 class Priors:
     """A model's `Prior`, not yet `located` on its data, with what is needed to print it."""
 
-    prepared: Prepared
+    layout: Layout
     prior: Prior
-    sds: np.ndarray  # of the standardised coefficients, by default
     own: dict[str, str]
-    defaults: dict[str, str]  # those that are set by name, as the user's are
+    informed: dict[str, Hidden]  # the informative ones among those that set a share
 
     def table(self, centre: np.ndarray) -> pd.DataFrame:
-        prepared, rows = self.prepared, self.defaults | self.own
-        labels = coefficient_names(prepared)
-        for each in self.prior.neutral:
-            size, weight = len(each.places), each.concentration
-            law = "Beta(1/3, 1/3)" if size == 1 else f"Dirichlet({weight:g}, ...)"
-            part = labels[each.places[0]].removesuffix(": Intercept").split("[")[0]
-            rows[f"{part}: Intercept"] = f"{law} on the shares at average covariates"
+        layout, default, rows = self.layout, self.prior.default, dict(self.own)
+        labels = coefficient_names(layout.prepared)
         # A coefficient is its standardised value times this, less any centring.
-        units = np.diag(prepared.to_coefficients @ np.asarray(self.prior.to_theta))
-        for j in np.flatnonzero(self.prior.precision):
+        units = np.diag(layout.prepared.to_coefficients @ layout.to_theta)
+        parts = [part.split("[")[0] for part, _ in layout.prepared.labels]
+        for each in default.shares:
+            law = (
+                f"Dirichlet({each.concentration:.3g}, ...)" if each.places[1:] else "Beta(1/2, 1/2)"
+            )
+            rows[f"{parts[each.places[0]]}: Intercept"] = f"{law} on the population's shares"
+        for each in default.slopes:
+            count = len(each.places[0])
+            law = f"tapered StudentT(2, 0, {slope_scale(count):.3g}) per sd"
+            law += f" of each of {count} uncorrelated columns" if count > 1 else ""
+            rows |= {labels[j]: law for j in np.ravel(each.places)}
+        columns = dict(zip(layout.log_sds, layout.prepared.spec.random_columns, strict=True))
+        for j, scale in zip(default.log_sds, default.sd_scales, strict=True):
+            rows[f"sd[{columns[j].name}]"] = f"HalfNormal({scale:.4g})"
+        for j in np.flatnonzero(default.precision):
             mean = 0 if abs(centre[j]) < 1e-10 else centre[j] * units[j]
             where = " at average covariates" if labels[j].endswith(": Intercept") else ""
-            rows[labels[j]] = f"Normal({mean:.4g}, {self.sds[j] * units[j]:.4g}){where}"
+            rows[labels[j]] = f"Normal({mean:.4g}, {layout.normal_sds[j] * units[j]:.4g}){where}"
         order = sorted(rows, key=lambda name: labels.index(name) if name in labels else -1)
         source = ["given" if name in self.own else "default" for name in order]
         return pd.DataFrame({"prior": [rows[name] for name in order], "source": source}, order)  # pyright: ignore
@@ -71,16 +82,9 @@ def read_priors(prepared: Prepared, given: Mapping[str, Any] | None) -> Priors:
             f"priors={given!r} must be a dict of NumPyro distributions by name, such as "
             "{'prevalence': numpyro.distributions.Beta(2, 8)}."
         )
-    given, to_theta = dict(given or {}), np.linalg.inv(prepared.to_standardised)
-    own = given
-    terms = zip(prepared.spec.random_columns, slope_scales(prepared), strict=True)
-    defaults = {
-        f"sd[{term.name}]": HalfNormal(1.5 / scale)
-        for term, scale in terms
-        if f"log_sd[{term.name}]: Intercept" not in given
-    }
-    given = defaults | given
-    slots = list(_slots(prepared, to_theta, given)) if given else []
+    given = dict(given or {})
+    layout = Layout(prepared, [j for j, n in enumerate(coefficient_names(prepared)) if n in given])
+    slots = list(_slots(layout, given)) if given else []
     known = [name for slot in slots for name in slot.names]
     if unknown := [name for name in given if name not in known]:
         raise InputError(
@@ -98,72 +102,44 @@ def read_priors(prepared: Prepared, given: Mapping[str, Any] | None) -> Priors:
             )
         taken |= dict.fromkeys(slot.places, slot.names[0])
         sites.append(_site(slot, [_checked(name, given[name], slot) for name in slot.names]))
-    neutral = tuple(
-        Neutral(tuple(places), factor.link)
+    prior = Prior(layout.prior(taken), tuple(sites), bool(prepared.spec.covariates))
+    informed = {
+        name: factor
         for factor in prepared.problem.structure.hidden
-        if (places := _intercepts(prepared, factor)) and not taken.keys() & set(places)
-    )
-    sds = _default_sds(prepared)
-    precision = sds**-2.0
-    precision[[*taken, *(place for each in neutral for place in each.places)]] = 0
-    arrays: Any = to_theta, prepared.to_standardised, np.zeros(len(sds)), precision
-    shown = [{name: _shown(law) for name, law in laws.items()} for laws in (own, defaults)]
-    prior = Prior(*arrays, neutral, tuple(sites), bool(prepared.spec.covariates))  # pyright: ignore
-    return Priors(prepared, prior, sds, *shown)
+        if (places := layout.intercepts(factor)) and set(places) <= taken.keys()
+        for name in {taken[place] for place in places}
+        if _is_informative(given[name], factor, name in coefficient_names(prepared))
+    }
+    return Priors(layout, prior, {name: _shown(law) for name, law in given.items()}, informed)
 
 
-def slope_scales(prepared: Prepared) -> np.ndarray:
-    """The root mean square of each random term's covariate."""
-    rows = prepared.problem.rows
-    if rows.loading is None:
-        return np.ones(len(prepared.spec.random_columns))
-    return np.sqrt(rows.loading**2 @ rows.weight / rows.weight.sum())
+def _is_informative(law: Distribution, factor: Hidden, is_coefficient: bool) -> bool:
+    draws: Any = law.sample(jax.random.key(0), (4000,))
+    if is_coefficient:
+        draws = np.exp(factor.link.log_probabilities(draws.reshape(1, 1, -1))[0, 1])
+    return bool(np.std(np.array(draws), axis=0).max() < _INFORMATIVE_SD)
 
 
-def _default_sds(prepared: Prepared) -> np.ndarray:
-    """For one standard deviation of a covariate, or for the whole step between hidden states."""
-    outcome, sds = prepared.problem.structure.outcome, []
-    for k, (part, basis) in enumerate(zip(prepared.parts, prepared.bases, strict=True)):
-        slope = 2.5
-        if isinstance(outcome, Amount) and k == outcome.scale_part:
-            slope = 1.0
-        elif isinstance(outcome, Amount) and k == outcome.part and outcome.family.support != "real":
-            # A wider prior on a logarithm would let a rare state's mean run to absurd values.
-            slope = 1.0
-        hidden = {str(t) for t in part.terms.terms if set(term_variables(t)) & set(part.variants)}
-        intercept = 5 if k in prepared.hidden_parts else 2.5
-        if (random := prepared.spec.random) is not None and k in random.parts:
-            intercept = 0.7  # for a correlation, close to the LKJ(2) prior
-        sds.append(
-            [
-                intercept if owner == "1" else slope / 2 if owner in hidden else slope
-                for owner in basis.encoding.owners
-            ]
-        )
-    return prepared.per_coefficient(sds).astype(float)
-
-
-def _intercepts(prepared: Prepared, factor: Hidden) -> list[int]:
-    """Where a hidden variable's intercepts lie; nowhere if its formula has none."""
-    if not prepared.parts[factor.parts[0]].terms.has_intercept:
-        return []
-    slices = prepared.problem.part_slices
-    widths = [len(basis.centre) for basis in prepared.bases]
-    return [j for k in factor.parts for j in range(slices[k].start, slices[k].stop, widths[k])]
-
-
-def _slots(prepared: Prepared, to_theta: np.ndarray, given: Mapping[str, Any]) -> Iterator[_Slot]:
+def _slots(layout: Layout, given: Mapping[str, Any]) -> Iterator[_Slot]:
     """Every name, in an order in which each quantity depends only on those before it."""
+    prepared, to_theta = layout.prepared, layout.to_theta
     names, unit = coefficient_names(prepared), np.eye(len(to_theta))
     readout = prepared.to_coefficients @ to_theta
-    slopes = {j: part for j, (part, term) in enumerate(prepared.labels) if term != "Intercept"}
+    intercepts = {
+        j for factor in prepared.problem.structure.hidden for j in layout.intercepts(factor)
+    }
+    slopes = {
+        j: part
+        for j, (part, term) in enumerate(prepared.labels)
+        if term != "Intercept" and j not in intercepts
+    }
     for part in dict.fromkeys(slopes.values()):
         rest = [j for j in slopes if slopes[j] == part and names[j] not in given]
         if rest and f"{part}: {_SLOPES}" not in names:
             yield _Slot([f"{part}: {_SLOPES}"], rest, Plain(), unit[rest])
     for j in [*slopes, *(j for j in range(len(names)) if j not in slopes)]:
         yield _Slot([names[j]], [j], Plain(), readout[[j]])
-    yield from _share_slots(prepared, unit)
+    yield from _share_slots(layout, unit)
     outcome, slices = prepared.problem.structure.outcome, prepared.problem.part_slices
     if (random := prepared.spec.random) is not None:
         for term, part in zip(prepared.spec.random_columns, random.sds, strict=True):
@@ -187,7 +163,8 @@ def _slots(prepared: Prepared, to_theta: np.ndarray, given: Mapping[str, Any]) -
         yield _Slot(by_variant, places, Means(outcome), matrix[..., 0] @ to_theta[where], limits)
 
 
-def _share_slots(prepared: Prepared, unit: np.ndarray) -> Iterator[_Slot]:
+def _share_slots(layout: Layout, unit: np.ndarray) -> Iterator[_Slot]:
+    prepared = layout.prepared
     spec, hidden = prepared.spec, prepared.problem.structure.hidden
     everyone, count = np.ones_like(spec.compliers), len(spec.traits)
     traits = ["prevalence"] if count == 1 else [f"prevalence[{name}]" for name in spec.items]
@@ -195,9 +172,9 @@ def _share_slots(prepared: Prepared, unit: np.ndarray) -> Iterator[_Slot]:
         *zip(spec.design.unknowns.values(), hidden[count:], [everyone] * len(hidden), strict=False),
         *zip(traits, hidden, [spec.compliers] * count, strict=False),
     ]:
-        if places := _intercepts(prepared, factor):
+        if places := layout.intercepts(factor):
             varies = len(prepared.bases[factor.parts[0]].centre) > 1
-            scale = Shares(factor.link, factor.value, tuple(among.tolist()), varies)
+            scale = MeanShares(factor.link, factor.value, tuple(among.tolist()), varies)
             shape = () if len(places) == 1 else (len(places) + 1,)
             yield _Slot([name], places, scale, unit[places], _UNIT, shape)
 

@@ -1,7 +1,6 @@
 """Natural-scale quantities at each draw: of the population, and of single rows."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any
 
 import jax
@@ -36,13 +35,19 @@ def reweighted(weight: Array, cluster: Array | None, pool: Array, number: Array)
 
 
 def _averaged(
-    make: Partial, problem: Problem, groups: Array, pool: Array | None, theta: Array, number: Array
+    make: Partial,
+    problem: Problem,
+    seen: Array | None,
+    groups: Array,
+    pool: Array | None,
+    theta: Array,
+    noise: tuple[Array, Array],
 ) -> Array:
     """The estimand `make(problem)` in each group, [groups, quantities]."""
-    estimand, weight = make(problem), problem.rows.weight
+    (number, new_effects), estimand, weight = noise, make(problem), problem.rows.weight
     weight = weight if pool is None else reweighted(weight, problem.rows.cluster, pool, number)
-    if (seen := problem.rows.seen) is not None:
-        effects = theta[problem.part_slices[-1].stop :]
+    if seen is not None:
+        effects = jax.numpy.append(theta[problem.part_slices[-1].stop :], new_effects)
         problem = problem.with_rows(effect=effects[seen] * (seen >= 0))
     features = estimand.features(linear_predictors(theta, problem), problem)
     if (group := problem.rows.group) is None:
@@ -62,15 +67,22 @@ def over_population(
 ) -> np.ndarray:
     """The estimand `make(problem)` at each draw, [draws, groups and then quantities].
 
-    Respondents are a sample, so each draw weighs them anew, alike for every estimand.
+    Respondents are a sample, so each draw weighs them anew, alike for every estimand. A group
+    without respondents gets a new random effect in each draw.
     """
     problem, pool, rng = people.problem, None, np.random.default_rng([seed, 1])
     if people.own and people.groups is None and not prepared.spec.covariates:
         problem = take_rows(problem, np.zeros(1, int), np.ones(1))
     elif people.own:
         pool = rng.standard_normal(pool_size(len(problem.rows.weight)))
-    kernel = Partial(_averaged, make, problem, np.zeros(people.count), pool)
-    found = map_draws(kernel, theta, noise=partial(rng.integers, 0, WINDOWS))
+    if (seen := problem.rows.seen) is not None and (seen >= 0).all():
+        problem = problem.with_rows(seen=None)  # nothing is left to average over
+
+    def noise(count: int) -> Any:
+        return rng.integers(0, WINDOWS, count), rng.standard_normal((count, people.new_effects))
+
+    kernel = Partial(_averaged, make, problem, seen, np.zeros(people.count), pool)
+    found = map_draws(kernel, theta, noise=noise)
     return found.reshape(len(theta), -1)
 
 

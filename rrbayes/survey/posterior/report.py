@@ -8,8 +8,11 @@ import pandas as pd
 
 from rrbayes.bayes import export
 from rrbayes.errors import InputError, check_integer, listing
+from rrbayes.notes import Concern, Note, remark
 from rrbayes.survey.contradictions import contradictions
-from rrbayes.survey.fitted.report import model_facts
+from rrbayes.survey.fitted.design_fit import misfit_facts, misfit_notes
+from rrbayes.survey.fitted.report import family_conflicts, model_facts
+from rrbayes.survey.identification import is_identified
 from rrbayes.survey.moments import has_unconstrained
 from rrbayes.survey.posterior import predictive, quantities
 from rrbayes.survey.posterior.priors import coefficient_names
@@ -22,20 +25,35 @@ if TYPE_CHECKING:
 _SENSITIVE = 0.25
 
 
-def design_conflicts(posterior: "Posterior") -> list[str]:
+def design_conflicts(posterior: "Posterior") -> list[Note]:
+    if not posterior.has_data:
+        return []
+    spec = posterior.prepared.spec
+    return contradictions(posterior.prepared.respondents, spec.design, spec.trait_sides)
+
+
+def notes(posterior: "Posterior") -> list[Note]:
     prepared = posterior.prepared
-    return contradictions(prepared.respondents, prepared.spec.design) if posterior.has_data else []
-
-
-def notes(posterior: "Posterior") -> list[str]:
     found = [*posterior.run.notes(), *design_conflicts(posterior)]
-    if posterior.prepared.spec.outcome is not None:
+    found += misfit_notes(posterior.design_test)
+    if posterior.has_data and not is_identified(prepared):
+        text = (
+            "The answers alone cannot tell the prevalence from "
+            f"{listing(prepared.spec.design.unknowns.values())}. The prior on "
+            f"{listing(posterior.target.priors.informed)} identifies the model, so the results "
+            "rest on that prior however large the survey is."
+        )
+        found.append(remark(text))
+    if prepared.spec.outcome is not None:
         table = posterior.by_state()
+        if posterior.has_data:
+            found += family_conflicts(prepared, table, posterior.prevalence)
         if wild := list(table.query("not se < upper - lower").index):
-            found.append(
+            text = (
                 f"{listing(wild)}: a few extreme draws rule the mean and se, as these data say "
                 "little about that state. Report the interval and the median of the draws."
             )
+            found.append(Concern.UNSTABLE_MEAN.note(text))
     return found
 
 
@@ -43,8 +61,9 @@ def summary(posterior: "Posterior", level: float) -> Summary:
     prepared, run = posterior.prepared, posterior.run
     facts = {
         **model_facts(prepared.spec),
-        **prepared.respondents.facts(),
+        **prepared.facts(),
         **run.facts(),
+        **misfit_facts(posterior.design_test),
         "seed": str(posterior.seed),
         "intervals": f"{100 * level:g}%, equal-tailed; estimate and se are the mean and sd",
     }
@@ -112,6 +131,7 @@ def to_arviz(posterior: "Posterior", pointwise: bool, thin: int) -> Any:
         ("posterior", "sample_stats") if posterior.has_data else ("prior", "sample_stats_prior")
     )
     groups = {main: variables, stats: {name: own[:, kept] for name, own in run.statistics.items()}}
+    sharing = []
     if pointwise:
         predictive.check_fits_in_memory(prepared, len(theta), "Pass thin=, or pointwise=False.")
         who = predictive.respondent_rows(prepared)
@@ -125,6 +145,7 @@ def to_arviz(posterior: "Posterior", pointwise: bool, thin: int) -> Any:
             # One variable for all that a respondent gave, as LOO leaves out whole respondents.
             logliks = quantities.pointwise(prepared, theta)[:, who]
             groups["log_likelihood"] = {spec.responses[0]: by_chain(logliks)}
+            sharing = list(drawn)[1:]
         if clash := drawn.keys() & {*variables, *coords, "respondent", "chain", "draw"}:
             raise InputError(
                 f"ArviZ needs the name {listing(clash)} for itself. Rename that column."
@@ -134,4 +155,4 @@ def to_arviz(posterior: "Posterior", pointwise: bool, thin: int) -> Any:
             index.to_numpy() if index.is_unique and index.nlevels == 1 else np.arange(len(who))
         )
         dims |= {name: ["respondent"] for name in drawn}
-    return export.to_arviz(groups, coords, dims)
+    return export.to_arviz(groups, coords, dims, sharing)

@@ -13,7 +13,9 @@ from rrbayes.bayes.diagnostics import mixing
 from rrbayes.bayes.draws import map_draws, posterior_table
 from rrbayes.bayes.sampling import Run, Settings
 from rrbayes.errors import InputError, check_level
+from rrbayes.notes import Note
 from rrbayes.precision import float64
+from rrbayes.survey.fitted.design_fit import FitTest, design_test
 from rrbayes.survey.fitted.effects import Kind, marginal_comparisons, stated_comparison
 from rrbayes.survey.moments import unconstrained
 from rrbayes.survey.populations import Population, population
@@ -46,7 +48,7 @@ class Posterior(Summarised):
     def of(
         cls, prepared: Prepared, priors: Any, settings: Settings, has_data: bool = True
     ) -> "Posterior":
-        target = Target.of(prepared, priors)
+        target = Target.of(prepared, priors, has_data)
         return cls(target, settings, *target.sample(settings, 1.0 if has_data else None), has_data)
 
     @property
@@ -56,6 +58,11 @@ class Posterior(Summarised):
     @property
     def n(self) -> int:
         return self.prepared.respondents.n
+
+    @property
+    def groups(self) -> dict[str, int]:
+        """How many groups each random effect has."""
+        return self.prepared.group_counts
 
     @property
     def seed(self) -> int:
@@ -70,7 +77,7 @@ class Posterior(Summarised):
     @property
     def priors(self) -> pd.DataFrame:
         """Every prior in force, on the scale of `coefficients`."""
-        return self.target.priors.table(np.asarray(self.target.located[0].centre))
+        return self.target.priors.table(np.asarray(self.target.located[0].default.centre))
 
     @property
     def diagnostics(self) -> pd.Series:
@@ -257,7 +264,7 @@ class Posterior(Summarised):
         return report.to_arviz(self, pointwise, thin)
 
     @property
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Note]:
         """What a reader of the tables must know."""
         return report.notes(self)
 
@@ -268,6 +275,11 @@ class Posterior(Summarised):
         people = people or population(self.prepared, None, None, None)
         found = quantities.shares(self.prepared, events, people, self.theta, self.seed)
         return found.set_axis(self.run.index)
+
+    @cached_property
+    def design_test(self) -> FitTest | None:
+        """G² of the answers in the device's settings, if the model leaves anything to test."""
+        return design_test(self.prepared) if self.has_data else None
 
     @cached_property
     def _prevalence(self) -> pd.DataFrame:
