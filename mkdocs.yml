@@ -29,6 +29,7 @@ nav:
   - Methods:
       - methods.md
       - masking-methods.md
+      - calibration.md
       - papers.md
       - benchmarks.md
   - API reference:

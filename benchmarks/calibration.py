@@ -7,6 +7,7 @@ study named, those that are missing are run. --write puts the report into docs/c
 """
 
 import argparse
+import math
 import multiprocessing
 import time
 import traceback
@@ -27,7 +28,7 @@ def run_and_keep(name, share):
     if study.needs is not None and not study.needs.exists():
         print(f"{study.needs} is absent, so {name} is left out.")
         return
-    findings = run(study, max(round(share * study.replicates), 2))
+    findings = run(study, math.ceil(share * study.replicates))
     report.summarise(findings).assign(study=name).to_csv(RESULTS / f"{name}.csv", index=False)
     print(f"{name}: {time.perf_counter() - start:.0f} s", flush=True)
 

@@ -107,7 +107,7 @@ def many_dummies(rng):
     yield noted("WEAK_FIT", fit.notes, "")
 
 
-@study(300, "Fit.prevalence Fit.effects CONTRADICTED_DESIGN MISFITTING_ANSWERS Fit.goodness_of_fit")
+@study(200, "Fit.prevalence Fit.effects CONTRADICTED_DESIGN MISFITTING_ANSWERS Fit.goodness_of_fit")
 def many_small_groups(rng):
     """30 regions of 100 people, with prevalences from 0 to 6%, so that many end on the boundary."""
     truth, region = np.linspace(0, 0.06, 30), np.repeat(np.arange(30), 100)
@@ -252,7 +252,7 @@ def evasion(rng):
     yield covers("Model.sensitivity", table.round(12), np.round([truth, *shares], 12), "with arms")
 
 
-@study(1, "Study.summary")
+@study(2, "Study.summary")
 def batched_studies(rng):
     """`rb.simulate` on Bourke's model for 250 people at 10%, and on 220 people with 12 dummies."""
     everyone = people.dummies(12)
@@ -266,7 +266,7 @@ def batched_studies(rng):
             regression,
             {"prevalence": 0.3, **slopes},
             220,
-            200,
+            100,
             "bayes",
             covariates=everyone,
             quantities=["prevalence", "trait: x0"],

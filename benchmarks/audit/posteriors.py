@@ -48,22 +48,30 @@ def _useless_covariates(rng, n, counts, surveys):
             data = people.drawn_from(rng, everyone, n).assign(
                 y=ask(rng, has(rng, truth, n), design)
             )
-            posterior = sample(rng, rb.Model(people.formula_of(everyone), design), data, draws=300)
+            model, moments = (
+                rb.Model(people.formula_of(everyone), design),
+                rb.moments(data, "y", design),
+            )
+            posterior = sample(rng, model, data, draws=300)
             case = f"{count} dummies, {name} at {truth:.0%}"
-            yield drifts("Posterior.prevalence", posterior, rb.moments(data, "y", design), case)
+            yield drifts("Posterior.prevalence", posterior, moments, case)
+            if count >= 12:
+                yield drifts(
+                    "Fit.prevalence", model.fit(data, prior="weak"), moments, f"weak prior, {case}"
+                )
             yield covers("Posterior.prevalence", posterior.prevalence(), truth)
 
 
 _SURVEYS = [("crosswise", CROSSWISE, 0.3), ("Warner", WARNER, 0.3), ("forced", FORCED, 0.1)]
 
 
-@study(30, "Posterior.prevalence")
+@study(40, "Posterior.prevalence Fit.prevalence")
 def useless_covariates_of_200(rng):
     """200 people with 0 to 20 dummies that predict nothing."""
     yield from _useless_covariates(rng, 200, [0, 1, 4, 12, 20], _SURVEYS)
 
 
-@study(12, "Posterior.prevalence")
+@study(24, "Posterior.prevalence Fit.prevalence")
 def useless_covariates_of_2000(rng):
     """2,000 people with 0 to 20 dummies that predict nothing."""
     yield from _useless_covariates(rng, 2000, [0, 4, 20], _SURVEYS)

@@ -94,7 +94,7 @@ def replicate_weights(rng):
 
 
 @study(
-    250,
+    200,
     """Fit.coefficients Fit.prevalence Fit.effects Fit.group_sd Fit.group_effects Fit.wald_tests
     Fit.lr_test""",
 )

@@ -59,6 +59,16 @@ def describe(draws: np.ndarray, level: float) -> np.ndarray:
         return np.array([draws.mean(0), draws.std(0, ddof=1), *limits])
 
 
-def posterior_table(draws: pd.DataFrame, level: float) -> pd.DataFrame:
-    """One row for each column of `draws`."""
-    return estimate_table(draws.columns.copy(), *describe(draws.to_numpy(float), level))
+def posterior_table(draws: pd.DataFrame, level: float, ratios: Any = False) -> pd.DataFrame:
+    """One row for each column of `draws`.
+
+    A few draws would rule the mean and sd of the columns marked as `ratios`, so those get their
+    median, and its product with the sd of their log.
+    """
+    values = draws.to_numpy(float)
+    table, ratios = describe(values, level), np.broadcast_to(ratios, values.shape[1])
+    if ratios.any():
+        median = np.median(values[:, ratios], axis=0)
+        logs = np.log(values[:, ratios].clip(1e-300, 1e300))
+        table[:2, ratios] = median, median * logs.std(0, ddof=1)
+    return estimate_table(draws.columns.copy(), *table)

@@ -25,11 +25,11 @@ TAPER = 3.0
 
 
 def slope_scale(count: int) -> float:
-    """Of each of `count` slopes. The predictor's spread then has a median of 0.8 to 1.4.
+    """Of each of `count` slopes. The predictor's spread then has a median of 0.6 to 1.4.
 
     Normal slopes would need the power 1/2, but a sum of squared t values grows faster.
     """
-    return count ** (-2 / 3)
+    return (count + 0.5) ** (-2 / 3)
 
 
 @jax.tree_util.register_dataclass
@@ -82,8 +82,8 @@ class Shares:
 
     @property
     def concentration(self) -> float:
-        """Jeffreys's 1/2 for two states. More get less, or they would push rare ones up."""
-        return max(1 / (len(self.places) + 1), 1 / 5)
+        """Jeffreys's 1/2. Many states get less, or together they would push rare ones up."""
+        return float(np.clip(4 / (len(self.places) + 1), 1 / 5, 1 / 2))
 
     def _stretched(self, intercepts: Array, standardised: Array, power: int) -> Array:
         """From the link of the population's shares to the intercepts (`power` 1), or back (-1)."""

@@ -128,8 +128,18 @@ def moment_amounts(
     estimate = xp.stack([found.value for found in both], axis=1)
     se = xp.stack([variance_of(found, weight) for found in both], axis=1) ** 0.5
     extent = xp.where(weight > 0, values, xp.inf).min(), xp.where(weight > 0, values, -xp.inf).max()
-    estimates = Estimates(estimate, se, estimate - z * se, estimate + z * se)
-    return unless_seen(estimates, shares.lower > 0, extent)
+    upper = xp.stack([(estimate + z * se)[:, 0], variance_limit(estimate, se, z)[:, 1]], axis=1)
+    return unless_seen(Estimates(estimate, se, estimate - z * se, upper), shares.lower > 0, extent)
+
+
+def variance_limit(estimate: Any, se: Any, z: Any) -> Any:
+    """The upper limit of a variance whose error is in proportion to it, up to ten times its size.
+
+    A sample that misses a skewed law's tail has a small variance and a small error, both.
+    """
+    xp = se.__array_namespace__()
+    relative = xp.minimum(z * se / xp.maximum(estimate, 1e-9 * se + 1e-300), 0.9)
+    return xp.maximum(estimate + z * se, estimate / (1 - relative))
 
 
 def fitted_shares(
@@ -178,12 +188,26 @@ def group_shares(
     device: Any,
     flexible: bool,
     saturated: bool,
+    by_moments: Any = None,
 ) -> Estimates:
-    """`fitted_shares` of groups that hold `own` respondents' worth of answers themselves."""
+    """`fitted_shares` of groups that hold `own` respondents' worth of answers themselves.
+
+    A weak regression fits noise, which moves its shares in ways that its curvature does not show.
+    Given the moment estimates of such a fit, and NaN for others, its intervals cover theirs too.
+    """
     # A group whose indicator is in the model is estimated from its own answers.
     by_itself = effective < own * (1 + 1e-6)
     cautious, extrapolated = by_itself & flexible, ~by_itself & (not saturated)
-    return fitted_shares(measured, effective, z, device, cautious, extrapolated)
+    fitted = fitted_shares(measured, effective, z, device, cautious, extrapolated)
+    if by_moments is None:
+        return fitted
+    xp, at = fitted.se.__array_namespace__(), by_moments.clip(0, 1)
+    variance = xp.maximum(measured.variance, moment_variance(at, effective, device))
+    _, _, lower, upper = share_interval(at, variance, effective, z, device)
+    return fitted._replace(
+        lower=xp.where(by_itself & (lower < fitted.lower), lower, fitted.lower),
+        upper=xp.where(by_itself & (upper > fitted.upper), upper, fitted.upper),
+    )
 
 
 def fitted_outcome(

@@ -21,7 +21,7 @@ FORMAT = 1
 # Of the estimators' results. The first has no mark in its folder.
 EDITION = 2
 # How many stored replicates are run again, to see that functions and data have not changed.
-RECHECKED = 4
+RECHECKED, _RECHECKED_IF_STALE = 4, 256
 
 
 class Checkpoint:
@@ -67,7 +67,9 @@ class Checkpoint:
             yield block
 
     def _recheck(self, block: Draws, scenario: "Scenario", stale: np.ndarray) -> None:
-        again = scenario.run(np.arange(min(RECHECKED, len(block.status))))
+        # A change of edition may show in only a few of the replicates.
+        count = _RECHECKED_IF_STALE if stale.any() else RECHECKED
+        again = scenario.run(np.arange(min(count, len(block.status))))
         differs = np.zeros(len(stale), bool)
         for new, old in zip(again, block, strict=True):
             if new.size:
@@ -81,12 +83,12 @@ class Checkpoint:
         self.is_outdated |= bool(differs.any())
 
     def check_open_to_more(self, stored: int) -> None:
-        """Refuse to mix results under two sets of default priors."""
+        """Refuse to mix the results of two editions."""
         if self.is_outdated:
             raise InputError(
-                f"The checkpoint {str(self.folder)!r} holds posteriors under the default priors of "
-                f"rrbayes 0.1, and a scenario of it has {stored:,} replicates. Ask for no more "
-                "than it holds to open it, or give checkpoint= a new folder to use today's priors."
+                f"The checkpoint {str(self.folder)!r} holds results of rrbayes 0.1, whose priors "
+                f"or intervals have changed since, and a scenario has {stored:,} replicates. "
+                "Ask for no more than it holds to open it, or give checkpoint= a new folder."
             )
 
     def save(self, scenario: int, start: int, block: Draws) -> None:

@@ -43,9 +43,9 @@ class Estimator(NamedTuple):
     run: Callable[[Sample], Result]
     rerun: Callable[[Sample], Result] | None = None
     always: tuple[str, ...] = ()  # the names to report even if the truth does not give them
-    # For checkpoints of the first edition: the estimates that it would give today, or None if
-    # they cannot be had from the stored ones.
-    upgrade: Callable[[Estimates], Estimates] | None = Estimates._make
+    # For checkpoints of the first edition: from a quantity's stored estimates to today's, or None
+    # if those cannot be had from them.
+    upgrade: Callable[[str, Estimates], Estimates] | None = lambda _, stored: stored
 
 
 class Context(NamedTuple):
@@ -89,8 +89,15 @@ def moments(context: Context) -> Estimator:
     check_invertible(prepared.respondents, prepared.spec.design)
     given = prepared.setup.unbiased, device_by_setting(context), critical_value(context.level)
     names = context.quantities.share_names + context.quantities.outcome_names
-    upgrade = partial(intervals.around_estimate, z=given[-1])
+    upgrade = partial(_upgrade_moments, given[-1])
     return Estimator(names, Partial(_moments, context.quantities, *given), upgrade=upgrade)
+
+
+def _upgrade_moments(z: float, quantity: str, stored: Estimates) -> Estimates:
+    if not quantity.startswith("variance["):
+        return intervals.around_estimate(stored, z)
+    upper = intervals.variance_limit(stored.estimate, stored.se, z)
+    return stored._replace(upper=np.maximum(stored.upper, upper))
 
 
 def _moments(

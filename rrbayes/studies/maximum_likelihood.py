@@ -19,7 +19,7 @@ from rrbayes.core.intervals import (
     group_shares,
     mean_device_variance,
 )
-from rrbayes.core.likelihood import Problem, linear_predictors, log_prior_state
+from rrbayes.core.likelihood import Problem, at_answer, linear_predictors, log_prior_state
 from rrbayes.core.replicates import rebase, take_rows
 from rrbayes.core.solver import Optimum, maximise, select
 from rrbayes.core.steps import DOUBTFUL, is_beaten_by_step
@@ -53,6 +53,7 @@ def maximum_likelihood(context: Context, wald: bool = False) -> Estimator:
         trait_size=prepared.problem.part_slices[len(spec.trait_parts) - 1].stop,
         saturated=prepared.is_saturated,
         flexible=not prepared.has_shares_only,
+        can_overfit=prepared.can_overfit,
         may_step=bool(prepared.step_terms.any()),
         quantities=context.quantities,
         setup=prepared.setup,
@@ -60,7 +61,8 @@ def maximum_likelihood(context: Context, wald: bool = False) -> Estimator:
         device=jnp.asarray(device_by_setting(context)),
         z=critical_value(context.level),
     )
-    return Estimator(context.quantities.names, quick, replace(quick, careful=True))
+    estimator = Estimator(context.quantities.names, quick, replace(quick, careful=True))
+    return estimator._replace(upgrade=None) if prepared.can_overfit and not wald else estimator
 
 
 @jax.tree_util.register_dataclass
@@ -74,6 +76,7 @@ class _Fitter:
     trait_size: int = field(metadata=STATIC)
     saturated: bool = field(metadata=STATIC)
     flexible: bool = field(metadata=STATIC)
+    can_overfit: bool = field(metadata=STATIC)
     may_step: bool = field(metadata=STATIC)
     quantities: Quantities
     setup: Setup
@@ -138,8 +141,14 @@ class _Fitter:
         means = [rows.matrices[part].mean(0) @ rows.weight / n for part in self.trait_parts]
         measured = measure(quantities.shares)
         device = mean_device_variance(tally, self.device[:, : measured.value.shape[1]])
+        by_moments = None
+        if self.careful and self.can_overfit:
+            members = quantities.members[: measured.value.shape[1]]
+            by_moments = members @ at_answer(setup.unbiased, rows) @ rows.weight / n
+            by_moments = jnp.where(fitting.is_weak(optimum, setup.reach), by_moments, jnp.nan)
+        size = effective_size(n, means)
         shares = group_shares(
-            measured, effective_size(n, means), n, self.z, device, self.flexible, self.saturated
+            measured, size, n, self.z, device, self.flexible, self.saturated, by_moments
         )
         named = len(quantities.share_names)
         tables = [Estimates(*(part[0, :named] for part in shares))]

@@ -85,5 +85,5 @@ def run_study(
                 bar.update(draws.write(start, block))
             results.append(draws)
     if store and store.is_outdated:
-        facts = {**facts, "priors": "the defaults of rrbayes 0.1, as stored in the checkpoint"}
+        facts = {**facts, "results": "as stored by rrbayes 0.1, under its priors and intervals"}
     return Study(dict(facts), scenarios, results)

@@ -100,11 +100,11 @@ class SurveyScenario:
 
     def upgrade(self, block: Draws) -> tuple[Draws, np.ndarray]:
         table, stale = block.table.copy(), np.zeros(len(self.layout.rows), bool)
-        for row, (name, _) in enumerate(self.layout.rows):
+        for row, (name, quantity) in enumerate(self.layout.rows):
             if (upgrade := self.estimators[name].upgrade) is None:
                 stale[row] = True
             else:
-                table[:, row] = np.transpose(upgrade(Estimates(*table[:, row].T)))
+                table[:, row] = np.transpose(upgrade(quantity, Estimates(*table[:, row].T)))
         return block._replace(table=table), stale
 
     @cached_property

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from rrbayes import student
+from rrbayes.core.intervals import variance_limit
 from rrbayes.errors import FitError, InputError
 from rrbayes.noise.affine import Affine
 from rrbayes.notes import Concern
@@ -17,7 +18,7 @@ from rrbayes.survey.devices.probabilities import Values, resolve
 from rrbayes.survey.devices.scramble import Scramble
 from rrbayes.survey.sampling import Survey, read_weights
 from rrbayes.survey.variance import Sample
-from rrbayes.tables import Summarised, Summary
+from rrbayes.tables import Summarised, Summary, critical_value
 from rrbayes.tabular import columns, formulas
 from rrbayes.tabular.encoding import Encoding
 
@@ -126,7 +127,11 @@ class Amounts(Summarised):
             # The device's share of this error is unknown, so a finite population shrinks none.
             devices.insert(1, pulls[1] ** 2)
         se = np.sqrt(self._variance(np.array(pulls), np.array(devices), self._weights))
-        return self._student(np.array(pulls), len(means)).table(names, estimates, se, level)
+        table = self._student(np.array(pulls), len(means)).table(names, estimates, se, level)
+        if "variance" in names:
+            limit = variance_limit(estimates[1], se[1], critical_value(level))
+            table.loc["variance", "upper"] = max(table.loc["variance", "upper"], limit)
+        return table
 
     def totals(self, *, level: float = 0.95) -> pd.DataFrame:
         """The population's total. It needs `survey=`."""

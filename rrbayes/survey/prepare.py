@@ -156,6 +156,12 @@ class Prepared:
         return True
 
     @property
+    def can_overfit(self) -> bool:
+        """Whether a fit's shares may stray from the moment estimates, and those are to be had."""
+        has_moments = self.respondents.unbiased is not None and self.spec.random is None
+        return has_moments and not self.is_saturated
+
+    @property
     def has_shares_only(self) -> bool:
         """Whether the parameters are no more than the joint states' shares."""
         return len(self.setup.reach) < len(self.problem.log_device)

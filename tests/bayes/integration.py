@@ -12,7 +12,7 @@ LEVELS = (0.025, 0.975)
 def default_coefficients(rng, columns, draws=()):
     """A logistic regression's intercept and slopes under the default prior, for [terms, rows]."""
     count, root = len(columns), linalg.sqrtm(np.atleast_2d(np.corrcoef(columns)))
-    whitened = 3 * np.arcsinh(rng.standard_t(2, (*draws, count)) * count ** (-2 / 3) / 3)
+    whitened = 3 * np.arcsinh(rng.standard_t(2, (*draws, count)) * (count + 0.5) ** (-2 / 3) / 3)
     slopes = whitened @ np.linalg.inv(root) / columns.std(1)
     stretch = np.sqrt(1 + (whitened**2).sum(-1) / LOGISTIC_SD**2)
     centre = special.logit(NEUTRAL.rvs(draws or None, random_state=rng)) * stretch

@@ -54,7 +54,9 @@ def test_perfect_separation():
     slope = b * x.std()
     stretch = np.hypot(1, slope / integration.LOGISTIC_SD)
     total = stats.logistic.logpdf(a / stretch) / 2 - np.log(stretch)
-    total += stats.t.logpdf(3 * np.sinh(slope / 3), 2) + np.log(np.cosh(slope / 3))
+    total += stats.t.logpdf(3 * np.sinh(slope / 3), 2, scale=1.5 ** (-2 / 3)) + np.log(
+        np.cosh(slope / 3)
+    )
     total += special.log_expit(np.sign(x) * (a[..., None] + b[..., None] * x)).sum(2)
     exact = integration.summarise(b[:, 0], special.softmax(total).sum(1))
     assert (gaps(posterior.coefficients.iloc[1:], exact) < TOLERANCE).all()

@@ -35,8 +35,8 @@ def test_the_printed_defaults_are_those_in_force_whatever_the_link(people):
     prior = rb.Model("answer ~ x", COIN, link="probit").sample_prior(frame, seed=0)
     intercept, slope = prior.draws["trait: Intercept"], prior.draws["trait: x"]
     per_sd = slope * frame["x"].std(ddof=0)
-    assert follows(3 * np.sinh(per_sd / 3), stats.t(2))
-    assert prior.priors.loc["trait: x", "prior"] == "tapered StudentT(2, 0, 1) per sd"
+    assert follows(3 * np.sinh(per_sd / 3), stats.t(2, scale=1.5 ** (-2 / 3)))
+    assert prior.priors.loc["trait: x", "prior"] == "tapered StudentT(2, 0, 0.763) per sd"
     marginal = (intercept + slope * frame["x"].mean()) / np.sqrt(1 + per_sd**2)
     assert follows(stats.norm.cdf(marginal), integration.NEUTRAL)
     assert "without the data" in repr(prior)
@@ -81,7 +81,7 @@ def test_a_dirichlet_prior_is_conjugate_to_a_direct_question(link, given):
     model = rb.Model("answer ~ 1", rb.designs.direct(categories=list("abc")), link=link)
     priors = given and {"prevalence": dist.Dirichlet(np.array(given))}
     draws = model.sample(frame, counts="n", priors=priors, seed=0).prevalence_draws()
-    totals = frame["n"].to_numpy() + (given or 1 / 3)
+    totals = frame["n"].to_numpy() + (given or 1 / 2)
     for name, own in zip(draws, totals, strict=True):
         assert follows(draws[name], stats.beta(own, totals.sum() - own))
 

@@ -151,6 +151,6 @@ def test_a_checkpoint_under_the_first_priors_opens_whole_and_takes_no_more(tmp_p
     study, stored = stored_study(tmp_path, "bayes", ["ml", "bayes"], 12)
     rows = study.replicates().query("estimator == 'bayes'")
     np.testing.assert_array_equal(rows[["estimate", "se", "lower", "upper"]], stored[:, 1])
-    assert "rrbayes 0.1" in study.facts["priors"]
+    assert "rrbayes 0.1" in study.facts["results"]
     with pytest.raises(rb.InputError, match="has 12 replicates"):
         stored_study(tmp_path / "again", "bayes", ["ml", "bayes"], 13)

@@ -126,7 +126,8 @@ model = rb.Model("y ~ x", rb.designs.warner(p_statement=0.8))
 for n in sys.argv[1:]:
     model.fit(survey(int(n))).predict(survey(int(n) + 30))
 posterior = model.sample(survey(310), seed=1, method="laplace")
-for table in (posterior.effects(), posterior.check(), model.fit(survey(310)).bootstrap(20, seed=1).coefficients):
+resampled = model.fit(survey(310)).bootstrap(20, seed=1)
+for table in (posterior.effects(), posterior.check(), resampled.coefficients):
     print(table.to_numpy().tobytes().hex())
 """
 

@@ -153,7 +153,7 @@ def test_weak_surveys_fail_loudly_and_a_weak_prior_fits_them():
             loglik = stats.bernoulli.logpmf(y, 0.3 + 0.4 * special.expit(x @ b)).sum()
             whitened = root @ b[1:]
             stretch = np.hypot(1, np.linalg.norm(whitened) / special.logit(special.ndtr(1)))
-            slopes = np.log1p((3 * np.sinh(whitened / 3) / 3 ** (-2 / 3)) ** 2 / 2).sum()
+            slopes = np.log1p((3 * np.sinh(whitened / 3) * 3.5 ** (2 / 3)) ** 2 / 2).sum()
             return slopes - stats.logistic.logpdf(b[0] / stretch) / 2 - loglik
 
         table = model.fit(data, prior="weak").coefficients["estimate"]

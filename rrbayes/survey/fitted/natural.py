@@ -13,7 +13,7 @@ import pandas as pd
 from rrbayes.core import estimands
 from rrbayes.core.default_prior import DefaultPrior
 from rrbayes.core.estimands import Linearised
-from rrbayes.core.fitting import unshrunk
+from rrbayes.core.fitting import is_weak, unshrunk
 from rrbayes.core.intervals import (
     Estimates,
     Measured,
@@ -304,11 +304,22 @@ class DeltaMethod:
             device_variance(self.prepared, events, people),
             self.flexible,
             self.prepared.is_saturated,
+            self._by_moments(events, people),
         )
         ends = (least + span * end for end in (lower, upper))
         return as_table(
             people.index(events.names), Estimates(least + span * estimate, span * se, *ends)
         )
+
+    def _by_moments(self, events: Events, people: Population) -> np.ndarray | None:
+        """The moment estimates [groups, events] to set beside a weak regression's shares."""
+        prepared, rows = self.prepared, people.problem.rows
+        if not (people.own and self.prior is None and prepared.can_overfit):
+            return None
+        if not is_weak(self.optimum, prepared.setup.reach):
+            return None
+        weights = events.members @ prepared.setup.unbiased[:, rows.setting, rows.answer]
+        return people.totals(weights) / people.totals(np.ones((1, len(rows.weight))))
 
     def by_state(self, level: float) -> pd.DataFrame:
         prepared = self.prepared

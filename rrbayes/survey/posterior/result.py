@@ -35,7 +35,8 @@ class Posterior(Summarised):
     """Draws of a model's parameters, with the same tables as a `Fit`.
 
     In a table, estimate and se are the posterior mean and standard deviation, and lower and upper
-    are equal-tailed limits. Population quantities include the sampling of covariates.
+    are equal-tailed limits. A ratio's estimate is its median. Population quantities include the
+    sampling of covariates.
     """
 
     target: Target
@@ -160,9 +161,8 @@ class Posterior(Summarised):
     ) -> pd.DataFrame:
         """Average marginal effects on the probability of the trait. See `Fit.effects`."""
         comparisons = marginal_comparisons(self.prepared, variables, kind)
-        return posterior_table(
-            derived.effects(self.prepared, comparisons, kind, self.theta, self.seed), level
-        )
+        draws = derived.effects(self.prepared, comparisons, kind, self.theta, self.seed)
+        return posterior_table(draws, level, ratios=kind != "difference")
 
     def contrast(
         self,
@@ -174,13 +174,13 @@ class Posterior(Summarised):
     ) -> pd.DataFrame:
         """The prevalence if everyone had the `treated` covariate values, against `reference`."""
         comparisons = [stated_comparison(self.prepared, treated, reference, kind)]
-        return posterior_table(
-            derived.effects(self.prepared, comparisons, kind, self.theta, self.seed), level
-        )
+        draws = derived.effects(self.prepared, comparisons, kind, self.theta, self.seed)
+        return posterior_table(draws, level, ratios=kind != "difference")
 
     def associations(self, *, level: float = 0.95) -> pd.DataFrame:
         """The correlation and odds ratio of each pair of hidden yes/no traits."""
-        return posterior_table(derived.associations(self.prepared, self.theta, self.seed), level)
+        draws = derived.associations(self.prepared, self.theta, self.seed)
+        return posterior_table(draws, level, draws.columns.get_level_values(0) == "odds_ratio")
 
     def group_sd(self, *, level: float = 0.95) -> pd.DataFrame:
         """The random effects' standard deviations and correlations."""
