@@ -17,6 +17,8 @@ from rrbayes.tables import critical_value, estimate_table
 TOLERATED_SIZE = 0.075
 # A single unit has no variance to show, so none is taken to hold more than this share.
 _MOST_LEVERAGE = 2 / 3
+# A far outlier widens the standard error by itself, so rows never count for less than this.
+_LEAST_DF_OF_ROWS = 4
 
 
 class Student(NamedTuple):
@@ -40,37 +42,44 @@ class Student(NamedTuple):
         return special.fdtrc(tested, left, statistic * self.kept * left / (self.df * tested))
 
 
-def for_leverage(leverage: Any, df: float, units: float | None = None) -> Student:
-    """The law for single quantities. `leverage` is the sum of the units' squared variance shares.
+def for_clusters(shares: np.ndarray, df: float, clusters: int) -> Student:
+    """The law for single quantities, from the `shares` [clusters, ...] of their variances."""
+    leverage, largest = np.square(shares).sum(0), shares.max(0, initial=0)
+    capped = np.clip(leverage, 1e-12, _MOST_LEVERAGE)
+    together = Student(np.clip(1 / capped - 1, 1, df), _kept(capped, clusters))
+    # Where one cluster towers over many, those alone bound the variance more tightly.
+    rest = np.maximum(1 - largest, 1e-6)
+    others = Student(np.clip(rest**2 / (leverage - largest**2).clip(1e-12) - 1, 1, df), rest)
+    is_tighter = others.critical_value(0.95) < together.critical_value(0.95)
+    return _if_needed(Student(*np.where(is_tighter, others, together)), df, 1)
 
-    `units` is how many there are, or None if the variance already allows for leverage, as HC3 does.
-    """
-    leverage = np.clip(leverage, 1e-12, _MOST_LEVERAGE)
-    return _law(1 / leverage - 1, leverage, df, units, 1)
 
-
-def for_contributions(squares: np.ndarray, df: float, counts: Any = 1.0) -> Student:
-    """`for_leverage` of independent rows, given each one's squared contribution [..., rows]."""
+def for_rows(squares: np.ndarray, df: float, counts: Any = 1.0) -> Student:
+    """The law for independent rows, from their squared contributions [quantities, rows]."""
     scaled = squares / np.maximum(squares.max(-1, keepdims=True), 1e-300)
-    total = (scaled * counts).sum(-1)
-    return for_leverage((scaled**2 * counts).sum(-1) / np.maximum(total**2, 1), df)
+    effective = (scaled * counts).sum(-1) ** 2 / np.maximum((scaled**2 * counts).sum(-1), 1)
+    own = np.minimum(np.maximum(effective - 1, _LEAST_DF_OF_ROWS), df)
+    return _if_needed(Student(own), df, 1)
 
 
-def for_blocks(shares: np.ndarray, df: float, units: float) -> Student:
-    """The law for a joint test. `shares` [units, q, q] would add up to the identity."""
+def for_blocks(shares: np.ndarray, df: float, clusters: int) -> Student:
+    """The law for a joint test. `shares` [clusters, q, q] would add up to the identity."""
     tested = shares.shape[-1]
     squares, traces = np.square(shares).sum(), np.square(np.trace(shares, axis1=1, axis2=2)).sum()
     leverage = min(squares / tested, _MOST_LEVERAGE)
     effective = tested * (tested + 1) / max(squares + traces, 1e-12)
-    return _law(effective * (1 - leverage), leverage, df, units, tested)
+    own = Student(min(max(effective * (1 - leverage), tested), df), _kept(leverage, clusters))
+    return _if_needed(own, df, tested)
 
 
-def _law(own_df: Any, leverage: Any, df: float, units: float | None, tested: int) -> Student:
-    kept = 1.0 if units is None else np.minimum((1 - leverage) / (1 - 1 / max(units, 2)), 1)
-    own = Student(np.minimum(np.maximum(own_df, tested), df), kept)
+def _kept(leverage: Any, clusters: int) -> Any:
+    return np.minimum((1 - leverage) / (1 - 1 / max(clusters, 2)), 1)
+
+
+def _if_needed(own: Student, df: float, tested: int) -> Student:
     usual = special.chdtri(tested, 0.05)
     if np.isfinite(df):
         left = df - tested + 1
         usual = special.fdtri(tested, left, 0.95) * df * tested / max(left, 1)
     few = own.p_value(usual, tested) > TOLERATED_SIZE
-    return Student(np.where(few, own.df, df), np.where(few, kept, 1.0))
+    return Student(np.where(few, own.df, df), np.where(few, own.kept, 1.0))

@@ -21,8 +21,10 @@ def critical_value(level: float, df: Any = np.inf) -> Any:
     """Two-sided quantile of Student's t, or of the normal law when `df` is infinite."""
     check_level(level)
     tail = 0.5 + level / 2
-    value = np.where(np.isinf(df), special.ndtri(tail), special.stdtrit(df, tail))
-    return value if value.ndim else float(value)
+    # The quantile is slow, and a million predictions have only a few degrees of freedom.
+    distinct, places = np.unique(df, return_inverse=True)
+    values = np.where(np.isinf(distinct), special.ndtri(tail), special.stdtrit(distinct, tail))
+    return values[places].reshape(np.shape(df)) if np.ndim(df) else float(values[0])
 
 
 def estimate_table(

@@ -125,6 +125,9 @@ def many_small_groups(rng):
     versions = data.assign(**people.ask_in_two_versions(rng, has(rng, truth[region])))
     notes = rb.Model("y ~ region", TWO_VERSIONS).fit(versions).notes
     yield noted("MISFITTING_ANSWERS", notes, "two versions", 0.05)
+    versions = data.assign(**people.ask_in_two_versions(rng, has(rng, truth[region]), 0.06))
+    notes = rb.Model("y ~ region", TWO_VERSIONS).fit(versions).notes
+    yield noted("MISFITTING_ANSWERS", notes, "two versions, 6% evade")
     sparse = pd.DataFrame({"a": region[::2], "b": np.arange(1500) % 4})
     sparse["y"] = ask(rng, has(rng, 0.25, 1500))
     for name, p_value in (

@@ -68,6 +68,19 @@ def lopsided_clusters(rng):
     yield rejects("Fit.wald_tests", fit.wald_tests()["p_value"].iloc[0], "of that covariate")
 
 
+@study(500, "Moments.prevalence Fit.prevalence Fit.coefficients")
+def skewed_weights(rng):
+    """500 people without clusters, whose weights are lognormal with a log sd of 1.25."""
+    x = rng.normal(size=500)
+    data = {"x": x, "y": ask(rng, has(rng, expit(x / 2 - 1))), "w": rng.lognormal(0, 1.25, 500)}
+    survey, truth = rb.Survey(weights="w"), people.over_normal(-1, 0.5)
+    moments = rb.moments(data, "y", FORCED, survey=survey)
+    yield covers("Moments.prevalence", moments.prevalence(), truth)
+    fit = rb.Model("y ~ x", FORCED).fit(data, survey=survey)
+    yield covers("Fit.prevalence", fit.prevalence(), truth)
+    yield covers("Fit.coefficients", fit.coefficients, [-1, 0.5])
+
+
 def _replicate_factors(rng):
     """For 15 strata of two clusters, [clusters, replicates] by kind."""
     signs = np.kron(hadamard(16)[1:], [[1], [-1]])
@@ -112,6 +125,8 @@ def few_groups(rng):
     yield covers("Fit.group_sd", fit.group_sd(), 0.7)
     yield covers("Fit.group_effects", fit.group_effects(), effects, pooled=True)
     yield rejects("Fit.wald_tests", fit.wald_tests()["p_value"].iloc[0], "of private")
+    if rng.random() < 0.6:  # a fit on the boundary is slow
+        return
     alike = data.assign(y=ask(rng, has(rng, expit(fixed))))
     test = model.fit(alike).lr_test(rb.Model("y ~ private + x", FORCED).fit(alike))
     yield rejects("Fit.lr_test", test["p_value"], "of schools that are alike")

@@ -187,7 +187,7 @@ class _Columns:
         for place, pair in enumerate(pairs):
             pulls = influence(*pair)
             variances[place] = pulls.var(ddof=1) / n
-            dfs[place] = student.for_contributions((pulls - pulls.mean()) ** 2, n - 1).df
+            dfs[place] = student.for_rows((pulls - pulls.mean()) ** 2, n - 1).df
         se = np.sqrt(variances + sum(shift**2 for shift in shifts))
         index = pd.MultiIndex.from_tuples([(self.names[j], self.names[k]) for j, k in pairs])
         return index, matrix[where], se, Student(dfs)

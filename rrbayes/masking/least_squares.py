@@ -97,7 +97,7 @@ def regression(
     shifts = noise_sample_errors(lambda moments: _solve(design, moments).coefficients, laws)
     errors = np.vstack([solution.influence, *shifts])
     matrix = errors.T @ errors
-    law = student.for_contributions(solution.influence.T**2, n - size)
+    law = student.for_rows(solution.influence.T**2, n - size)
     table = law.table(design.terms, solution.coefficients, np.sqrt(np.diag(matrix)), level)
     named = pd.DataFrame(matrix, index=table.index, columns=table.index)
     return Regression(formula, n, table, named, design.masked, level, len(data) - n)

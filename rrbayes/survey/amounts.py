@@ -220,7 +220,7 @@ class Amounts(Summarised):
 
     def _student(self, pulls: np.ndarray, parameters: int) -> Student:
         if self._sample is None:
-            return student.for_contributions(pulls**2, self.n - parameters, self._weights)
+            return student.for_rows(pulls**2, self.n - parameters, self._weights)
         return self._sample.student(pulls * self._weights)
 
     def summary(self, *, level: float = 0.95) -> Summary:

@@ -77,7 +77,7 @@ def correlation(
     estimate, influence = map(np.array, zip(*found, strict=True))
     counted, n = weight[kept], weight[kept].sum()
     se = np.sqrt(influence**2 @ counted / (n * (n - 1)))
-    law = student.for_contributions(influence**2, n - 1, counted)
+    law = student.for_rows(influence**2, n - 1, counted)
     return correlation_table(pd.MultiIndex.from_tuples(pairs), estimate, se, law, level)
 
 

@@ -13,7 +13,8 @@ KINDS = ("jackknife", "bootstrap", "brr", "sdr")
 _ROUNDING = 2e-3
 # Fay's coefficient is a multiple of this in practice.
 _FAY_STEP = 0.05
-_BLURRED_STRATUM = 10  # units
+# A unit gains this much or more when a mate is dropped, in strata of up to six.
+_LEAST_RAISE = 0.16
 
 
 def multipliers(kind: str, changes: np.ndarray) -> tuple[np.ndarray, str]:
@@ -55,17 +56,21 @@ def _jackknife(changes: np.ndarray, squares: np.ndarray) -> tuple[np.ndarray, st
     # Each row's squares add up to n/(n - 1), for the n units of its stratum.
     by_row, moved = squares.sum(0), np.maximum(squares.sum(1), 1e-300)
     scales = 1 / np.maximum(squares @ by_row / moved, 1)
-    exact = np.allclose((scales @ squares)[by_row > 0], 1, rtol=0, atol=_ROUNDING)
-    sizes = np.round(1 / np.maximum(1 - scales, 1e-9))
-    # Calibration blurs the factors by more than those of large strata differ from each other.
-    is_large = np.median(sizes[squares.any(1)]) > (
-        0.6 * count if exact else min(0.6 * count, _BLURRED_STRATUM)
-    )
-    if is_large and np.mean(~dropped.any(0)[by_row > 0]) > 0.25:
-        return np.ones(count), "paired jackknife"
-    if is_large and (not exact or np.ptp(sizes) < 0.2 * count):
-        return np.full(count, (count - 1) / count), "jackknife"
-    return 1 - 1 / np.maximum(sizes, 2), "stratified jackknife"
+    sizes = 1 / np.maximum(1 - scales, 1e-9)
+    large = np.inf if np.mean(~dropped.any(0)[by_row > 0]) > 0.25 else count
+    whole = np.abs(scales - (1 - 1 / sizes.round())) < _ROUNDING / 10
+    if not (whole.all() and np.allclose((scales @ squares)[by_row > 0], 1, 0, _ROUNDING)):
+        sizes = np.array([_calibrated_size(changes[:, own]) or large for own in dropped])
+    sizes = np.where((sizes > 0.9 * count) | ~squares.any(1), large, sizes.round())
+    name = "jackknife" if (sizes == count).all() else "stratified jackknife"
+    return 1 - 1 / sizes, name
+
+
+def _calibrated_size(changes: np.ndarray) -> int | None:
+    """The size of one unit's stratum, if dropping its mates raises it beyond calibration."""
+    raised = changes.mean(1) if changes.size else np.zeros(0)
+    raised = raised[raised > _LEAST_RAISE]
+    return len(raised) + 1 if 0.65 < raised.sum() < 1.35 else None
 
 
 def _refusal(kind: str, reason: str) -> InputError:

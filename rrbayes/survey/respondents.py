@@ -48,8 +48,8 @@ class Respondents:
 
     @cached_property
     def student(self) -> Student:
-        """The law for means over all of them."""
-        return Student(np.inf) if self.sample is None else self.sample.student_of_means()
+        """The law for shares among all of them."""
+        return Student(np.inf) if self.sample is None else self.sample.student_of_shares()
 
     @property
     def effective_n(self) -> float:

@@ -116,7 +116,7 @@ class Survey:
         if np.shape(scale) not in [(), (count,)] or not (np.asarray(scale, float) >= 0).all():
             raise InputError(f"replicate_scale= must be 0 or more: one number, or {count}.")
         scales = np.broadcast_to(np.asarray(scale, float), count)
-        return Replicates(changes, full[sampled], scales, method).of_rows(
+        return Replicates.of(changes, full[sampled], scales, method).of_rows(
             sampled.cumsum()[kept] - 1
         )
 

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 
 # R's `survey` finds the rank of replicate weights to this tolerance.
 _RANK_TOLERANCE = 1e-5
-# A replicate leaves a unit out, wholly or as Fay's method does, if it lowers its weight by this.
-_LOWERED = -0.15
+# Calibration seldom changes a weight by these, while leaving out a unit or its mate does.
+_LOWERED, _RAISED = -0.27, 0.85
 
 
 @dataclass(frozen=True)
@@ -62,23 +62,30 @@ class Replicates:
     weights: np.ndarray
     scales: np.ndarray
     method: str
+    unit: np.ndarray  # of each row
     row_fraction = 0.0
 
+    @classmethod
+    def of(
+        cls, changes: np.ndarray, weights: np.ndarray, scales: np.ndarray, method: str
+    ) -> "Replicates":
+        """Rows whose weights move together are one cluster, if the weights show any clusters."""
+        patterns = np.packbits(np.vstack([changes < _LOWERED, changes > _RAISED]), axis=0)
+        unit, first = columns.distinct_rows(list(patterns), len(weights))
+        return cls(
+            changes, weights, scales, method, unit if first[1:].size else np.arange(len(unit))
+        )
+
     def of_rows(self, kept: np.ndarray) -> "Replicates":
-        return Replicates(self.changes[:, kept], self.weights[kept], self.scales, self.method)
+        changes, weights = self.changes[:, kept], self.weights[kept]
+        return replace(self, changes=changes, weights=weights, unit=self.unit[kept])
 
     @cached_property
     def df(self) -> float:
-        """The rank of these rows' replicate weights, less 1."""
+        """The rank of these rows' replicate weights, less 1. Calibration adds no cluster."""
         weights = (1 + self.changes) * self.weights
-        return float(np.linalg.matrix_rank(weights @ weights.T, rtol=_RANK_TOLERANCE**2) - 1)
-
-    @cached_property
-    def unit(self) -> np.ndarray:
-        """Rows that the same replicates leave out are one cluster, if that shows the clusters."""
-        patterns = np.packbits(self.changes < _LOWERED, axis=0)
-        unit, first = columns.distinct_rows(list(patterns), len(self.weights))
-        return unit if len(first) > 1 else np.arange(len(unit))
+        rank = np.linalg.matrix_rank(weights @ weights.T, rtol=_RANK_TOLERANCE**2)
+        return float(min(rank, len(pd.unique(self.unit))) - 1)
 
     def deviations(self, contributions: np.ndarray, mean_of: Any = None) -> np.ndarray:
         shifts = contributions @ self.changes.T * np.sqrt(self.scales)
@@ -132,18 +139,29 @@ class Sample:
         squares = np.square(self.design.deviations(flat, mean_of)).sum(1)
         return squares.reshape(contributions.shape[:-1]) + self.restored(device)
 
+    @property
+    def is_clustered(self) -> bool:
+        return self.units < len(self.weights)
+
     def student(self, contributions: np.ndarray) -> Student:
         """The law for the totals of `contributions` [quantities, rows]."""
+        if not self.is_clustered:
+            return student.for_rows(contributions**2, self.df)
         unit, squares = self.design.unit, contributions**2 * (1 - self.design.row_fraction)
         totals = np.maximum(np.square(contributions).sum(1), 1e-300)
-        shares = np.array([np.bincount(unit, own) for own in squares]) / totals[:, None]
-        return student.for_leverage(np.square(shares).sum(1), self.df, self.units)
+        shares = np.transpose([np.bincount(unit, own) for own in squares]) / totals
+        return student.for_clusters(shares[shares.any(1)], self.df, self.units)
 
-    def student_of_means(self, rows: np.ndarray | None = None) -> Student:
-        """The law for means over some `rows`, which have the degrees of freedom of a domain."""
+    def student_of_shares(self, rows: np.ndarray | None = None) -> Student:
+        """The law for shares among some `rows`, which have the degrees of freedom of a domain.
+
+        One answer's variance follows from the share itself, so only clusters can be too few.
+        """
         sample = self
         if rows is not None:
             sample = replace(self, weights=self.weights[rows], design=self.design.of_rows(rows))
+        if not sample.is_clustered:
+            return Student(max(sample.df, 1))
         df, kept = sample.student(sample.weights[None])
         return Student(max(float(df[0]), 1), float(kept[0]))
 
@@ -166,7 +184,7 @@ class Sample:
 
     def check_levels(self, variables: Mapping[str, columns.Column]) -> None:
         """Refuse a category that lies in one cluster: its error would come out as nothing."""
-        if self.units == len(self.weights):
+        if not self.is_clustered:
             return
         for name, values in variables.items():
             if (levels := columns.as_levels(values)) is None:
@@ -185,7 +203,7 @@ class Sample:
         """Totals from a table of shares, given the totals' variance per head."""
         estimate, se, lower, upper = shares.to_numpy().T
         # The share's interval is skewed near 0, so it is widened to the total's error.
-        extra = self.student_of_means().critical_value(level) ** 2 * (variance - se**2)
+        extra = self.student_of_shares().critical_value(level) ** 2 * (variance - se**2)
         below, above = (
             np.sqrt(np.maximum((end - estimate) ** 2 + extra, 0)) for end in (lower, upper)
         )

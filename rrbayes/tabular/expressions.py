@@ -14,6 +14,8 @@ from rrbayes.errors import InputError
 from rrbayes.tabular.tokens import Kind, Token, source
 
 _MODULES = ("np", "contr")
+_ACCESSORS = ("str", "dt", "cat", "values")
+# What C() and astype() may be given, after the column.
 _CONSTANTS = ("Treatment", "Sum", "Helmert", "Diff", "Poly", "int", "float", "bool", "str")
 _SMOOTH = (
     "I", "center", "scale", "standardize", "poly", "bs", "cr", "cs", "cc", "log", "log2", "log10",
@@ -131,6 +133,9 @@ def _as_python(tokens: Sequence[Token], names: list[str]) -> str:
 
 def _word(text: str, is_called: bool, names: list[str]) -> str:
     name, dot, method = text.rpartition(".") if is_called else (text, "", "")
+    if is_called and name.rpartition(".")[2] in _ACCESSORS and "." in name:
+        name, accessor = name.rsplit(".", 1)
+        method = f"{accessor}.{method}"
     # Python would respell some letters outside ASCII.
     if ("." in name or not name.isascii()) and name.split(".")[0] not in _MODULES:
         return _register(name, names) + dot + method
@@ -144,7 +149,7 @@ class _Columns(ast.NodeTransformer):
         self.names, self.aliases = names, {_alias(k) for k in range(len(names))}
 
     def visit_Name(self, node: ast.Name) -> ast.AST:
-        if node.id in self.aliases or node.id in _CONSTANTS:
+        if node.id in self.aliases:
             return node
         return ast.Name(_register(node.id, self.names), ast.Load())
 
@@ -157,22 +162,50 @@ class _Columns(ast.NodeTransformer):
             return ast.Name(_register(str(name.value), self.names), ast.Load())
         if not isinstance(node.func, ast.Name):
             node.func = self.visit(node.func)
-        node.args = [self.visit(argument) for argument in node.args]
-        node.keywords = [self.visit(argument) for argument in node.keywords]
+        data_arguments = {"C": 1, "astype": 0}.get(called(node) or "", len(node.args))
+        node.args = [
+            self.visit(argument) if place < data_arguments else self._option(argument)
+            for place, argument in enumerate(node.args)
+        ]
+        for named in node.keywords:
+            named.value = self._option(named.value)
         return node
+
+    def _option(self, node: ast.expr) -> ast.expr:
+        return node if isinstance(node, ast.Name) and node.id in _CONSTANTS else self.visit(node)
 
 
 class _CountTruths(ast.NodeTransformer):
-    """Makes true and false add as 1 and 0, as in R. In NumPy their sum is an "or"."""
+    """Makes true and false add as 1 and 0, as in R. In NumPy their sum is an "or".
+
+    Columns of true and false are read as numbers, so `&`, `|` and `~` get them back as truths.
+    """
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        # Python reads `a > 1 & b` as `a > (1 & b)`, which must fail and not differ from R.
+        sides = (node.left, *node.comparators)
+        return node if any(map(_is_logical, sides)) else self.generic_visit(node)
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         self.generic_visit(node)
         if isinstance(node.op, ast.Add | ast.Sub):
             node.left = ast.BinOp(node.left, ast.Mult(), ast.Constant(1))
+        elif _is_logical(node):
+            node.left, node.right = _as_truth(node.left), _as_truth(node.right)
         return node
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
         self.generic_visit(node)
         if isinstance(node.op, ast.USub):
             node.operand = ast.BinOp(node.operand, ast.Mult(), ast.Constant(1))
+        elif isinstance(node.op, ast.Invert):
+            node.operand = _as_truth(node.operand)
         return node
+
+
+def _is_logical(node: ast.expr) -> bool:
+    return isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitAnd | ast.BitOr)
+
+
+def _as_truth(node: ast.expr) -> ast.expr:
+    return ast.Compare(node, [ast.NotEq()], [ast.Constant(0)])

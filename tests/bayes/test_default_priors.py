@@ -123,3 +123,16 @@ def test_a_new_group_has_the_spread_of_the_groups():
         posterior.prevalence(data={"area": ["3", "4"]})
     assert posterior.summary().facts["groups of area"] == "20"
     assert "respondents" not in posterior.summary().facts
+
+
+def test_a_weak_fit_keeps_a_strong_slope_apart_from_zero():
+    x = np.linspace(-2, 2, 80)
+    fit = rb.Model("answer ~ x", COIN).fit({"answer": x > 0, "x": x}, prior="weak")
+    assert fit.coefficients["lower"].iloc[1] > 0
+    assert fit.wald_tests()["p_value"].item() < 0.05
+
+
+def test_a_ratio_is_estimated_by_its_median(regression):
+    table = regression.effects("group", kind="odds_ratio")
+    middle = regression.effects("group", kind="odds_ratio", level=0.001)
+    assert middle["lower"].item() <= table["estimate"].item() <= middle["upper"].item()

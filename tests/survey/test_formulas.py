@@ -10,6 +10,7 @@ from rrbayes.tabular import formulas
 
 FORCED = rb.designs.forced_response(p_forced_yes=1 / 6, p_forced_no=1 / 6)
 DATA = regression_survey(0, 2000).assign(z=np.random.default_rng(1).normal(size=2000))
+DATA = DATA.assign(tall=DATA["z"] > 0, Sum=DATA["z"] - DATA["x"])
 
 
 def fitted(formula, data=DATA):
@@ -27,6 +28,9 @@ def fitted(formula, data=DATA):
         ),
         ("I(-(x > 0))", lambda d: -1 * (d.x > 0)),
         ("I((x > 0) | (z > 0))", lambda d: 1 * ((d.x > 0) | (d.z > 0))),
+        ("I(g.str.startswith('a') * x.values.round())", lambda d: (d.g == "a") * d.x.round()),
+        ("I(~tall & (x > 0))", lambda d: 1 * (~d.tall & (d.x > 0))),
+        ("I((Sum > 0).astype(int))", lambda d: 1 * (d.Sum > 0)),
         ("I(x^2 + z)", lambda d: d.x**2 + d.z),
         ("{x * 1e-1 + z}", lambda d: d.x / 10 + d.z),
         ("np.abs(Q('x'))", lambda d: d.x.abs()),

@@ -102,3 +102,31 @@ def test_a_coefficient_has_the_degrees_of_freedom_of_the_clusters_that_decide_it
     assert (
         fit.summary().facts["clusters"] == rb.model_table({"a": fit}).frame["a"]["clusters"] == "40"
     )
+
+
+def blurred(data, sd):
+    """Each replicate's weights times factors for four post-strata."""
+    names, cell = list(data.filter(regex=r"^r\d")), np.arange(len(data)) % 4
+    factors = np.random.default_rng(0).lognormal(0, sd, (4, len(names)))
+    return data.assign(**(data[names] * factors[cell]))
+
+
+def test_calibration_hides_neither_small_strata_nor_a_single_cluster():
+    data, stratum = replicate_cases.sample([2, 2, 3, 25])
+    data = blurred(replicate_cases.weighted(data, replicate_cases.jackknife(stratum)), 0.02)
+    scale = np.repeat([1 / 2, 2 / 3, 31 / 32], [4, 3, 25])
+    found = ours(data, survey(data, "jackknife", domain="north"))
+    assert found == pytest.approx(ours(data, survey(data, scale, domain="north")))
+    assert found[-1] <= 6
+    data["one"] = data["psu"] == 20
+    with pytest.raises(rb.InputError, match="one cluster"):
+        ours(data, survey(data, "jackknife", domain="one"))
+
+
+@pytest.mark.parametrize("clusters", [None, "psu"])
+def test_one_heavy_unit_does_not_open_the_interval(clusters):
+    data = replicate_cases.sample([20])[0]
+    heavy = data["psu"] == 0 if clusters else data.index == 0
+    data["w"] = np.where(heavy, 8 if clusters else 50, 1)
+    found = rb.moments(data, "y", DESIGN, survey=rb.Survey(weights="w", clusters=clusters))
+    assert found.prevalence().eval("(upper - lower) / (2 * se)").item() < (5 if clusters else 2.1)

@@ -106,3 +106,24 @@ def test_a_weak_fit_recommends_only_what_it_can_do():
         (note,) = rb.Model("y ~ g", FORCED).fit(rows, survey=survey).notes
         assert note.concern is Concern.WEAK_FIT
         assert ("profile()" in note) == (survey is None)
+
+
+@pytest.mark.filterwarnings("ignore::rrbayes.DesignWarning")
+def test_groups_at_the_boundary_neither_hide_a_misfit_nor_make_one():
+    rng, p_values = np.random.default_rng(0), []
+    data = pd.DataFrame({"p": np.resize([0.2, 0.8], 1200), "g": np.arange(1200) // 60})
+    for evading in [0, 0.1] * 15:
+        trait = rng.random(1200) < 0.03
+        same = rng.random(1200) < np.where(trait, data["p"], 1 - data["p"]) * (1 - evading)
+        fits = [rb.Model(f, VERSIONS).fit(data.assign(y=same)) for f in ("y ~ 1", "y ~ C(g)")]
+        assert fits[1].design_test.df == 1
+        if fits[0].status == "converged":
+            p_values.append([fit.design_test.p_value for fit in fits])
+    plain, grouped = stats.norm.isf(np.transpose(p_values) / 2)
+    assert np.abs(plain - grouped).mean() < 0.2
+
+
+def test_a_setting_in_one_cluster_has_no_test():
+    data = two_versions(0, n=400)
+    fit = rb.Model("y ~ 1", VERSIONS).fit(data, survey=rb.Survey(clusters="p"))
+    assert fit.design_test is None

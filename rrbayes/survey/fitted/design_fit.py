@@ -3,12 +3,15 @@
 The test needs only the answers' own model, so every engine can report it.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
+from rrbayes.core.intervals import VANISHED
 from rrbayes.core.likelihood import Leaf
 from rrbayes.core.solver import Optimum
 from rrbayes.notes import Concern, Note
@@ -103,37 +106,71 @@ def _pooled_test(
     design: Stages | Replicates | None,
 ) -> FitTest | None:
     """Rao and Scott's test, which matches two moments of a weighted sum of chi-squares."""
-    people, theta, flat = prepared.respondents, np.asarray(optimum.theta), int(optimum.flat.sum())
+    people, theta = prepared.respondents, np.asarray(optimum.theta)
     chances = answer_chances(prepared, theta)
-    # How the expected table follows each parameter, per standard error of that parameter.
+    # How each respondent's chances follow each parameter, per standard error of that parameter.
     root = np.asarray(optimum.directions / np.sqrt(np.abs(optimum.curvatures) + 1e-300))
     root = root[:, ~np.asarray(optimum.flat)]
-    moved = (answer_chances(prepared, theta + _STEP * step) - chances for step in root.T)
-    slopes = np.array([pool(prepared, own, people.setting)[1].ravel() / _STEP for own in moved])
-    slopes = slopes.reshape(-1, expected.size)
+    moves = ((answer_chances(prepared, theta + _STEP * own) - chances) / _STEP for own in root.T)
+    slopes = [pool(prepared, move, people.setting)[1].ravel() for move in moves]
+    scores = [] if design is None else list(root.T @ weighted_scores(prepared, theta, 0.0))
+    for move, score in _past_the_boundary(prepared, theta, chances) if optimum.flat.any() else ():
+        slopes.append(pool(prepared, move, people.setting)[1].ravel())
+        scores.append(score)
+        expected = np.maximum(expected + slopes[-1].reshape(expected.shape) * score.sum(), 0)
+    slopes = np.reshape(slopes, (-1, expected.size))
 
     scale = 1 / np.sqrt(np.maximum(expected.ravel(), 1e-9))
     left = np.linalg.eigvalsh(_multinomial(prepared, chances, scale) - _square(slopes * scale))
-    least = _LEAST_LEFT_AT_BOUNDARY if flat else _LEAST_LEFT
-    if not (df := int((left > least).sum())):
+    left, stuck = left.clip(0, 1), _unknowns_at_the_boundary(prepared, optimum)
+    if not (df := int((left > (_LEAST_LEFT_AT_BOUNDARY if stuck else _LEAST_LEFT)).sum())):
         return None
-    denominator_df = np.inf
     if design is not None:
+        if design.df < df or _has_lonely_setting(people.setting, design):
+            return None
         residuals = (people.answer[:, None] == np.arange(chances.shape[1])) - chances
         in_setting = np.arange(len(expected))[:, None, None] == people.setting
         pulls = (in_setting * residuals.T * people.weights).reshape(expected.size, -1)
-        pulls -= slopes.T @ root.T @ weighted_scores(prepared, theta, 0.0)
-        left = np.linalg.eigvalsh(_square(design.deviations(pulls).T * scale))
-        denominator_df = design.df
-    left = left.clip(0) if design is not None else left.clip(0, 1)
+        pulls -= slopes.T @ np.reshape(scores, (len(slopes), pulls.shape[1]))
+        clustered = np.linalg.eigvalsh(_square(design.deviations(pulls).T * scale)).clip(0)
+        # The device's noise is independent, so a smaller variance than that is itself chance.
+        left = clustered if clustered.sum() > left.sum() else left
     statistic, size = deviance(observed, expected), left @ left / left.sum()
-    # Groups end on the boundary because their answers stray one way, so each costs a degree.
-    extra = max(flat - 1, 0) if prepared.spec.covariates else 0
-    matched = left.sum() / size + extra
+    # Unknowns end on the boundary because their answers stray one way, so each costs a degree.
+    matched = left.sum() / size + max(stuck - 1, 0)
     p_value = special.chdtrc(matched, max(statistic, 0) / size)
-    if np.isfinite(denominator_df):
-        p_value = special.fdtrc(matched, matched * denominator_df, statistic / size / matched)
-    return FitTest(statistic, df + extra, float(p_value), _mean_expected(expected))
+    if design is not None and np.isfinite(design.df):
+        p_value = special.fdtrc(matched, matched * design.df, max(statistic, 0) / size / matched)
+    return FitTest(statistic, df, float(p_value), _mean_expected(expected))
+
+
+def _past_the_boundary(
+    prepared: Prepared, theta: np.ndarray, chances: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """One more parameter for each state, which lets its share go below 0 wherever it has vanished.
+
+    Those groups were picked by straying one way, which is no misfit of the settings. For a standard
+    error of that parameter, this gives the change in each row's chances, and each row's score.
+    """
+    people, rows = prepared.respondents, np.arange(len(chances))
+    states = state_chances(prepared, theta).reshape(-1, prepared.spec.corners, len(chances))
+    for own, table in zip(states.sum(1), people.chances, strict=True):
+        if (vanished := own < VANISHED).any():
+            if_in_state = np.einsum("cn,cna->na", states.sum(0), table[:, people.setting])
+            move = (if_in_state - chances) * vanished[:, None]
+            relative = move / np.maximum(chances, 1e-9)
+            se = (people.weights @ (move * relative).sum(1)) ** -0.5
+            yield move * se, relative[rows, people.answer] * people.weights * se
+
+
+def _unknowns_at_the_boundary(prepared: Prepared, optimum: Optimum) -> int:
+    first = prepared.problem.part_slices[len(prepared.spec.trait_parts) - 1].stop
+    return round(float(np.square(optimum.directions[first:] * optimum.flat).sum()))
+
+
+def _has_lonely_setting(setting: np.ndarray, design: Stages | Replicates) -> bool:
+    """Whether a setting lies in one cluster, so that nothing shows how its answers would vary."""
+    return bool((pd.Series(design.unit).groupby(setting).nunique() < 2).any())
 
 
 def _square(rows: np.ndarray) -> np.ndarray:

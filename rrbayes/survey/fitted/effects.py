@@ -13,7 +13,7 @@ from rrbayes.core.information import total_gradients
 from rrbayes.core.intervals import VANISHED
 from rrbayes.core.likelihood import Problem, predictors_inside
 from rrbayes.errors import InputError, check_option, listing
-from rrbayes.survey.fitted.natural import DeltaMethod
+from rrbayes.survey.fitted.delta import DeltaMethod, limits_around
 from rrbayes.survey.fitted.prediction import shares_by_row
 from rrbayes.survey.padding import padded
 from rrbayes.survey.prepare import Prepared
@@ -109,7 +109,11 @@ def effect_index(comparisons: list[Comparison], quantities: list[str]) -> pd.Ind
 def effect_table(
     delta: DeltaMethod, comparisons: list[Comparison], kind: Kind, level: float
 ) -> pd.DataFrame:
-    """Delta-method intervals, on the log scale for ratios."""
+    """Delta-method intervals, on the log scale for ratios.
+
+    A boundary or a prior pulls an estimate one way, so its interval is centred where it would be
+    without that.
+    """
     events = delta.prepared.spec.prevalences()
     found, shared, reference = [], None, None
     for each in comparisons:
@@ -117,27 +121,24 @@ def effect_table(
         if reference is None or each.reference is not shared:
             shared, reference = each.reference, _side(delta, each.reference, each.step, kind)
         found.append(_effect(delta, _side(delta, each.treated, each.step, kind), reference, level))
-    value, unconstrained, variance, z = np.concatenate(found, axis=1)
+    value, released, variance, z = np.concatenate(found, axis=1)
     index, se = effect_index(comparisons, events.names), np.sqrt(variance)
     if kind == "difference":
         most = np.repeat([1 if c.step is None else np.inf for c in comparisons], len(events.names))
-        # A boundary pulls the estimate one way, so the interval is that of the unconstrained one.
-        lower = np.minimum(unconstrained - z * se, value).clip(-most)
-        upper = np.maximum(unconstrained + z * se, value).clip(max=most)
-        return estimate_table(index, value, se, lower, upper)
+        lower, upper = limits_around(released, z * se, value)
+        return estimate_table(index, value, se, lower.clip(-most), upper.clip(max=most))
     finite = np.isfinite(value)
-    margin, centre = np.where(finite, np.minimum(z * se, 700), np.inf), np.where(finite, value, 0)
-    se = np.where(finite, np.exp(centre) * se, np.inf)
-    return estimate_table(
-        index, np.exp(value), se, np.exp(centre - margin), np.exp(centre + margin)
-    )
+    centre, own = (np.where(finite, each, 0) for each in (released, value))
+    limits = limits_around(centre, np.where(finite, np.minimum(z * se, 350), np.inf), own)
+    se = np.where(finite, np.exp(own) * se, np.inf)
+    return estimate_table(index, np.exp(value), se, *np.exp(limits))
 
 
 class _Side(NamedTuple):
     """Mean shares on an effect's working scale, and the parts of their error."""
 
     value: np.ndarray
-    unconstrained: np.ndarray  # the share if probabilities could leave [0, 1]
+    released: np.ndarray  # the value after `DeltaMethod.release`
     gradient: np.ndarray
     influence: np.ndarray
     vanished: np.ndarray
@@ -173,13 +174,13 @@ def _side(
     unit = {"difference": 1, "ratio": at, "odds_ratio": at * (1 - at)}[kind]
     with np.errstate(divide="ignore"):
         value = working(np.where(vanished, share.round(), share))
-    unconstrained = at[:, 0] + gradient @ delta.past_boundary
+    released = working(at[:, 0]) + (gradient / unit) @ delta.release
     influence = (inside * scaled - at * weights) / unit
-    return _Side(value, unconstrained, gradient / unit, influence, vanished)
+    return _Side(value, released, gradient / unit, influence, vanished)
 
 
 def _effect(delta: DeltaMethod, a: _Side, b: _Side, level: float) -> np.ndarray:
-    """The effect on its working scale, the unconstrained difference, the variance, and z or t."""
+    """The effect on its working scale, its released value, its variance, and z or t."""
     variance = delta.variance(a.gradient - b.gradient, a.influence - b.influence)
     if (vanished := a.vanished | b.vanished).any():
         # Two shares at 0 move together to first order, yet either may be the one that is not 0.
@@ -187,7 +188,7 @@ def _effect(delta: DeltaMethod, a: _Side, b: _Side, level: float) -> np.ndarray:
         variance = np.where(vanished, np.maximum(variance, apart), variance)
     z = np.broadcast_to(delta.student(a.gradient - b.gradient).critical_value(level), len(variance))
     with np.errstate(invalid="ignore"):
-        return np.array([a.value - b.value, a.unconstrained - b.unconstrained, variance, z])
+        return np.array([a.value - b.value, a.released - b.released, variance, z])
 
 
 def _checked(prepared: Prepared, names: Sequence[str]) -> Sequence[str]:

@@ -12,13 +12,13 @@ from rrbayes.core.fitting import Setup
 from rrbayes.core.verdict import Status
 from rrbayes.errors import InputError
 from rrbayes.notes import Note, warn
-from rrbayes.survey.fitted import effects, goodness, hypotheses, multilevel, report
+from rrbayes.survey.fitted import effects, goodness, hypotheses, multilevel, natural, report
 from rrbayes.survey.fitted.bootstrap import Bootstrap, bootstrap
+from rrbayes.survey.fitted.delta import DeltaMethod
 from rrbayes.survey.fitted.design_fit import FitTest, design_test
 from rrbayes.survey.fitted.effects import Kind
 from rrbayes.survey.fitted.estimation import Solution, on_flat
 from rrbayes.survey.fitted.information import Information, decompose
-from rrbayes.survey.fitted.natural import DeltaMethod
 from rrbayes.survey.fitted.prediction import predict
 from rrbayes.survey.fitted.profile import profile_table
 from rrbayes.survey.moments import unconstrained
@@ -91,8 +91,7 @@ class Fit(Summarised):
             np.inf,
             np.sqrt(np.abs((transform @ self.delta.finite_covariance * transform).sum(1))),
         )
-        margin = self.delta.student(transform).critical_value(level) * se
-        limits = estimate - margin, estimate + margin
+        limits = self.delta.wald_limits(transform, estimate, se, level)
         if loose.any():
             estimate = np.where(loose, report.limits_at_boundary(self), estimate)
         return estimate_table(self.prepared.labels.copy(), estimate, se, *limits)
@@ -139,11 +138,11 @@ class Fit(Summarised):
             With several questions: joint "states", single "items", or the "sum" of the traits.
         """
         people = population(self.prepared, by, data, counts)
-        return self.delta.shares(self.prepared.spec.prevalences(of), people, level)
+        return natural.share_table(self.delta, self.prepared.spec.prevalences(of), people, level)
 
     def by_state(self, *, level: float = 0.95) -> pd.DataFrame:
         """The outcome's mean and variance, or its shares, in each state; NaN in an empty state."""
-        table = self.delta.by_state(level)
+        table = natural.by_state(self.delta, level)
         for message in report.family_conflicts(self.prepared, table, self.prevalence):
             warn(message)
         return table
@@ -153,8 +152,8 @@ class Fit(Summarised):
     ) -> pd.DataFrame:
         """The design's unknown probabilities, averaged over respondents."""
         events = self.prepared.spec.unknown_rates()
-        return self.delta.shares(
-            events, population(self.prepared, by, None, None, unknowns=True), level
+        return natural.share_table(
+            self.delta, events, population(self.prepared, by, None, None, unknowns=True), level
         )
 
     def compliance(self, *, level: float = 0.95) -> pd.DataFrame:
@@ -164,7 +163,9 @@ class Fit(Summarised):
         "complies, trait" and the row "at most, trait", which adds all of them.
         """
         events = self.prepared.spec.compliance()
-        return self.delta.shares(events, population(self.prepared, None, None, None), level)
+        return natural.share_table(
+            self.delta, events, population(self.prepared, None, None, None), level
+        )
 
     def predict(
         self,
@@ -191,11 +192,11 @@ class Fit(Summarised):
 
     def totals(self, *, level: float = 0.95) -> pd.DataFrame:
         """How many people of the population have the trait. It needs `survey=`."""
-        return self.delta.totals(self.prepared.spec.prevalences(), level)
+        return natural.totals(self.delta, self.prepared.spec.prevalences(), level)
 
     def associations(self, *, level: float = 0.95) -> pd.DataFrame:
         """The correlation and odds ratio of each pair of hidden yes/no traits."""
-        return self.delta.associations(level)
+        return natural.associations(self.delta, level)
 
     def effects(
         self,

@@ -61,6 +61,7 @@ def _terms(prepared: Prepared) -> dict[tuple[str, str], np.ndarray]:
 def wald_tests(fit: "Fit") -> pd.DataFrame:
     tested, delta, sample = _terms(fit.prepared), fit.delta, fit.prepared.respondents.sample
     estimate, covariance = fit.coefficients["estimate"].to_numpy(), fit.covariance.to_numpy()
+    estimate = estimate + fit.prepared.to_coefficients @ delta.shrinkage
     rows = []
     for own in tested.values():
         statistic = p_value = np.nan

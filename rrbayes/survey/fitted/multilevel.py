@@ -57,7 +57,7 @@ def group_sd(fit: "Fit", level: float) -> pd.DataFrame:
     place = fit.prepared.problem.part_slices[_random(fit.prepared).sds[0]].start
     estimate, se, *ends = fit.coefficient_table(level=level).iloc[place]
     if se > _NEARLY_NORMAL and not fit.penalised:
-        ends = limits(fit, place, se, critical_value(level))
+        ends = limits(fit, place, se, critical_value(level, fit.delta.groups_df))
     sd = np.exp(estimate)
     return estimate_table(
         [fit.prepared.spec.group], [sd], [sd * se if sd else np.nan], *np.exp(ends)[:, None]
@@ -100,7 +100,10 @@ def _over_sds(fit: "Fit", place: int) -> list[tuple[float, Optimum]]:
                 fit.prepared, fit.setup, None, plane, start, restarts=0
             ).optimum
             prior = 0 if fit.penalised else log_sd - (np.exp(log_sd) / GROUP_SD) ** 2 / 2
-            points.append((float(own.value + prior), own))
+            # Integrating the other parameters out, as REML does, undoes the sd's downward bias.
+            others = np.delete(own.curvatures, np.argmax(np.abs(own.directions[place])))
+            volume = -np.log(np.abs(others) + 1e-300).sum() / 2 if not own.flat.any() else 0
+            points.append((float(own.value + prior + volume), own))
             if points[-1][0] < max(weight for weight, _ in points) - _NEGLIGIBLE:
                 break
             start = np.asarray(own.theta)

@@ -19,7 +19,8 @@ from rrbayes.core.likelihood import (
 )
 from rrbayes.core.verdict import NEGLIGIBLE
 from rrbayes.errors import InputError, check_level, check_option
-from rrbayes.survey.fitted.natural import DeltaMethod, as_table, device_variance
+from rrbayes.survey.fitted.delta import DeltaMethod
+from rrbayes.survey.fitted.natural import as_table, device_variance
 from rrbayes.survey.padding import in_pieces
 from rrbayes.survey.populations import Population
 from rrbayes.survey.prepare import Prepared
@@ -145,10 +146,10 @@ def _linear(delta: DeltaMethod, problem: Problem, level: float) -> Estimates:
     se = np.sqrt(np.abs([(x @ covariance[np.ix_(own, own)] * x).sum(1) for own in places])).T
     drift = np.array([np.linalg.norm(x @ delta.flat[own], axis=1) for own in places]).T
     infinite = drift > NEGLIGIBLE * np.linalg.norm(x, axis=1, keepdims=True)
-    gradients = (x @ np.eye(len(covariance))[own] for own in places)
-    z = np.transpose([delta.student(own).critical_value(level) for own in gradients])
-    margin = np.where(infinite, np.inf, z * se)
-    limits = estimate - margin, estimate + margin
-    return Estimates(
-        np.where(infinite, np.copysign(np.inf, estimate), estimate), margin / z, *limits
-    )
+    se = np.where(infinite, np.inf, se)
+    each = zip(places, estimate.T, se.T, strict=True)
+    limits = [
+        delta.wald_limits(x @ np.eye(len(covariance))[own], *rest, level) for own, *rest in each
+    ]
+    estimate = np.where(infinite, np.copysign(np.inf, estimate), estimate)
+    return Estimates(estimate, se, *np.transpose(limits, (1, 2, 0)))

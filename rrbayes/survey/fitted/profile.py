@@ -33,10 +33,10 @@ def _limit(fit: "Fit", row: np.ndarray, se: float, z: float, side: int) -> float
     """The nearest value on one `side` at which the root of the deviance reaches `z`."""
     theta = np.asarray(fit.solution.optimum.theta)
     centre, unit = row @ theta, np.linalg.norm(row)
-    inner = theta
+    inner, converged = theta, True
 
     def excess(distance: float) -> float:
-        nonlocal inner
+        nonlocal inner, converged
         plane = holding(row[None], np.array([centre + side * distance]))
         # Along the profile the last point is the best start, unless it sits on a plateau.
         starts = [inner, None] if fit.status == "boundary" else [inner]
@@ -45,8 +45,7 @@ def _limit(fit: "Fit", row: np.ndarray, se: float, z: float, side: int) -> float
         root = np.sqrt(max(2 * (fit.loglik - best.loglik), 0))
         if root < z:
             inner = np.asarray(best.optimum.theta)
-        elif not best.optimum.converged:
-            raise FitError('The profile does not converge. Simplify the model or use prior="weak".')
+        converged = root < z or bool(best.optimum.converged)
         return root - z
 
     near, step = 0.0, min(z * se / 2, unit)
@@ -54,4 +53,9 @@ def _limit(fit: "Fit", row: np.ndarray, se: float, z: float, side: int) -> float
         near, step = near + step, min(1.5 * step, 4 * unit)
         if near > _HORIZON * unit + abs(centre) * np.isinf(se):
             return side * np.inf
-    return centre + side * optimize.brentq(excess, near, near + step, xtol=1e-7 * step)  # pyright: ignore
+    distance = optimize.brentq(excess, near, near + step, xtol=1e-7 * step)
+    # A fit far past the limit only brackets it, so it may fail. The one just past it may not.
+    excess(distance + 1e-4 * step)  # pyright: ignore
+    if not converged:
+        raise FitError('The profile does not converge. Simplify the model or use prior="weak".')
+    return centre + side * distance  # pyright: ignore

@@ -19,7 +19,7 @@ from rrbayes.survey.contradictions import contradictions
 from rrbayes.survey.fitted.design_fit import misfit_facts, misfit_notes
 from rrbayes.survey.fitted.effects import trait_covariates
 from rrbayes.survey.fitted.estimation import on_flat, state_chances
-from rrbayes.survey.fitted.natural import natural_names, natural_values
+from rrbayes.survey.fitted.natural import by_state, natural_names, natural_values
 from rrbayes.survey.moments import Moments, has_unconstrained
 from rrbayes.survey.prepare import Prepared
 from rrbayes.survey.specification import Specification
@@ -103,7 +103,7 @@ def notes(fit: "Fit") -> list[Note]:
         )
         found.append(Concern.BOUNDARY.note(text))
     if prepared.spec.outcome is not None:
-        table = fit.delta.by_state(0.95)
+        table = by_state(fit.delta, 0.95)
         found += family_conflicts(prepared, table, fit.prevalence)
         if blank := list(table.query("estimate.isna()").index):
             text = f"{listing(blank)}: not identified, as that state is empty."
@@ -124,8 +124,8 @@ def notes(fit: "Fit") -> list[Note]:
         found.append(Concern.WEAK_FIT.note(text))
     if fit.penalised:
         text = (
-            "Estimates are posterior modes under the default priors of model.sample. The errors "
-            "allow for how far the prior has pulled the slopes toward 0."
+            "Estimates are posterior modes under the default priors of model.sample. Intervals of "
+            "coefficients and effects undo the prior's pull on the slopes, so they are lopsided."
         )
         found.append(remark(text))
     return found
@@ -165,7 +165,7 @@ def summary(fit: "Fit", level: float) -> Summary:
     if fit.status == "boundary" and has_unconstrained(prepared.respondents, spec):
         tables["Unconstrained (moment) estimate"] = fit.unconstrained(level=level)
     if prepared.spec.outcome is not None:
-        tables[f"{prepared.spec.outcome} by hidden state"] = fit.delta.by_state(level)
+        tables[f"{prepared.spec.outcome} by hidden state"] = by_state(fit.delta, level)
     tables["Coefficients (link scale)"] = fit.coefficient_table(level=level)
     return Summary("Randomized-response fit", facts, tables, fit.notes)
 

@@ -75,14 +75,21 @@ class Sandwich:
 
     def student(self, gradient: np.ndarray) -> Student:
         """The law for quantities with this `gradient` [..., parameters]."""
+        if not self.sample.is_clustered:
+            return Student(
+                np.full(gradient.shape[:-1], self.sample.df), np.ones(gradient.shape[:-1])
+            )
         whole, parts = self._unit_covariances
         total = np.maximum((gradient @ whole * gradient).sum(-1), 1e-300)
-        shares = (np.square(gradient @ root).sum(-1) / total for root in parts)
-        leverage = sum((share**2 for share in shares), np.zeros_like(total))
-        return student.for_leverage(leverage, self.sample.df, self.sample.units)
+        shares = np.reshape(
+            [np.square(gradient @ own).sum(-1) for own in parts], (-1, *total.shape)
+        )
+        return student.for_clusters(shares / total, self.sample.df, self.sample.units)
 
     def joint_student(self, gradient: np.ndarray) -> Student:
         """The law for a test of all the quantities in `gradient` at once."""
+        if len(gradient) == 1 or not self.sample.is_clustered:
+            return self.student(gradient[0])
         whole, parts = self._unit_covariances
         values, vectors = np.linalg.eigh(gradient @ whole @ gradient.T)
         whitened = (vectors / np.sqrt(values)).T @ gradient

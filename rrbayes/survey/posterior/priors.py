@@ -83,7 +83,11 @@ def read_priors(prepared: Prepared, given: Mapping[str, Any] | None) -> Priors:
             "{'prevalence': numpyro.distributions.Beta(2, 8)}."
         )
     given = dict(given or {})
-    layout = Layout(prepared, [j for j, n in enumerate(coefficient_names(prepared)) if n in given])
+    labels = enumerate(prepared.labels)
+    named = [
+        j for j, (part, term) in labels if {f"{part}: {term}", f"{part}: {_SLOPES}"} & {*given}
+    ]
+    layout = Layout(prepared, named)
     slots = list(_slots(layout, given)) if given else []
     known = [name for slot in slots for name in slot.names]
     if unknown := [name for name in given if name not in known]:
