@@ -104,6 +104,21 @@ def lone_slope(rng):
         yield noted("SEVERAL_MODES", posterior.notes, case)
 
 
+@study(100, "Posterior.coefficients Posterior.prevalence")
+def correlated_slopes(rng):
+    """400 people by forced response, with six normal covariates that correlate at 0.5. Either one
+    has a slope of 1.5 and the rest none, or all have 0.4."""
+    x = pd.DataFrame((rng.normal(size=(400, 6)) + rng.normal(size=(400, 1))) / 2**0.5).add_prefix(
+        "x"
+    )
+    model = rb.Model(people.formula_of(x), FORCED)
+    for case, slopes in [("one", np.eye(6)[0] * 1.5), ("all", np.full(6, 0.4))]:
+        posterior = sample(rng, model, x.assign(y=ask(rng, has(rng, expit(x @ slopes - 1)))))
+        truth = people.over_normal(-1, np.sqrt((slopes @ slopes + slopes.sum() ** 2) / 2))
+        yield covers("Posterior.prevalence", posterior.prevalence(), truth, case)
+        yield covers("Posterior.coefficients", posterior.coefficients, [-1, *slopes], case, **SLOPE)
+
+
 @study(120, "Posterior.coefficients Posterior.prevalence FAILED_SAMPLER", needs=people.NIGERIA)
 def real_covariates_posterior(rng):
     """1,000 people with five real covariates and the square of age, by the Laplace method."""

@@ -35,13 +35,13 @@ def slope_scale(count: int) -> float:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Slopes:
-    """Student's t on 2 degrees of freedom, for the slopes of columns made uncorrelated.
+    """Student's t on 2 degrees of freedom, for slopes per standard deviation.
 
     The heavy tails let one slope be large while the rest are held near 0.
     """
 
     places: tuple[Places, ...] = field(metadata=_STATIC)  # for each predictor
-    root: Leaf  # the symmetric root of the columns' correlations
+    root: Leaf  # of the correlations between columns that share a variable
     inverse_root: Leaf
 
     @property

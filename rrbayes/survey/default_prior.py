@@ -126,12 +126,31 @@ class Layout:
             return
         places = self.places(part)
         free = ~np.isin(places, list(taken)) & ~self.on_hidden_traits(part)
-        free[:, intercept] = False
+        free[:, intercept], related = False, self._related(part)
         for columns in np.unique(free[free.any(1)], axis=0):
             own = places[(free == columns).all(1)][:, columns]
-            values, vectors = np.linalg.eigh(self.correlation(own[0]))
+            values, vectors = np.linalg.eigh(
+                self.correlation(own[0]) * related[columns][:, columns]
+            )
             roots = (vectors * values**power @ vectors.T for power in (0.5, -0.5))
             yield Slopes(tuple(map(tuple, own.tolist())), *roots)
+
+    def _related(self, part: int) -> np.ndarray:
+        """Marks the pairs of columns that are made of the same variables, as x and its square are.
+
+        Only those are made uncorrelated. For others, that would centre a slope's prior on a
+        multiple of its neighbour's slope.
+        """
+        terms = self.prepared.parts[part].terms
+        variables = {str(term): terms.variables_of(term) for term in terms.terms}
+        owners = self.prepared.bases[part].encoding.owners
+        reads = np.array(
+            [[name in variables[owner] for name in terms.variables] for owner in owners]
+        )
+        related = reads.astype(float) @ reads.T > 0
+        while ((wider := related.astype(float) @ related > 0) != related).any():
+            related = wider
+        return related
 
     def _shares(self, factor: Hidden) -> Shares:
         part = factor.parts[0]

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from scipy import linalg, special, stats
+from scipy import special, stats
 
 NEUTRAL = stats.beta(1 / 2, 1 / 2)
 LOGISTIC_SD = special.logit(special.ndtr(1))
@@ -11,10 +11,10 @@ LEVELS = (0.025, 0.975)
 
 def default_coefficients(rng, columns, draws=()):
     """A logistic regression's intercept and slopes under the default prior, for [terms, rows]."""
-    count, root = len(columns), linalg.sqrtm(np.atleast_2d(np.corrcoef(columns)))
-    whitened = 3 * np.arcsinh(rng.standard_t(2, (*draws, count)) * (count + 0.5) ** (-2 / 3) / 3)
-    slopes = whitened @ np.linalg.inv(root) / columns.std(1)
-    stretch = np.sqrt(1 + (whitened**2).sum(-1) / LOGISTIC_SD**2)
+    count, correlation = len(columns), np.atleast_2d(np.corrcoef(columns))
+    per_sd = 3 * np.arcsinh(rng.standard_t(2, (*draws, count)) * (count + 0.5) ** (-2 / 3) / 3)
+    slopes, variance = per_sd / columns.std(1), (per_sd @ correlation * per_sd).sum(-1)
+    stretch = np.sqrt(1 + variance / LOGISTIC_SD**2)
     centre = special.logit(NEUTRAL.rvs(draws or None, random_state=rng)) * stretch
     return centre - slopes @ columns.mean(1), slopes
 

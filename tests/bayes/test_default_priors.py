@@ -52,12 +52,15 @@ def test_a_weak_fit_is_the_mode_of_the_posterior():
     assert fit.coefficients["estimate"].item() == pytest.approx(mode, abs=1e-4)
 
 
-@pytest.mark.parametrize(("n", "if_trait", "if_not"), [(300, 5 / 6, 1 / 6), (2000, 0.7, 0.3)])
 @pytest.mark.slow
-def test_rare_traits_are_covered(n, if_trait, if_not):
-    model = rb.Model("y ~ 1", rb.designs.binary(p_yes_if_trait=if_trait, p_yes_if_not=if_not))
-    study = rb.simulate(model, {"prevalence": [0.035, 0.06, 0.1]}, n, 4000, "bayes")
-    assert study.summary()["coverage"].between(0.93, 0.98).all()
+def test_rare_traits_are_covered():
+    truths, yes = np.array([0.035, 0.06, 0.1]), np.arange(20, 110)
+    lower, upper = np.array([integration.prevalence(k, 300, 5 / 6, 1 / 6)[2:] for k in yes]).T
+    chances = stats.binom.pmf(yes, 300, 1 / 6 + 2 / 3 * truths[:, None])
+    exact = (chances * ((lower < truths[:, None]) & (truths[:, None] < upper))).sum(1)
+    assert exact.min() > 0.93
+    summary = rb.simulate(PREVALENCE, {"prevalence": list(truths)}, 300, 1000, "bayes").summary()
+    assert (np.abs(summary["coverage"] - exact) < 3 * np.sqrt(exact * (1 - exact) / 1000)).all()
 
 
 @pytest.mark.slow

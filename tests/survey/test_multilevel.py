@@ -78,8 +78,11 @@ def test_the_posterior_of_a_random_intercept_agrees_with_the_fit():
     )
     own = posterior.prevalence(by="id")["estimate"]
     assert np.corrcoef(own, fit.group_effects()["estimate"])[0, 1] > 0.9
-    census = posterior.prevalence(by="id", data={"x": 0.0, "id": [7, -1]})["estimate"]
-    assert census[-1] == pytest.approx(posterior.predict({"x": [0]})["estimate"].item())
+    census = posterior.prevalence(by="id", data={"x": 0.0, "id": [7, -1]})
+    # A new group's draws are independent, and average to the prediction for any group.
+    error, census = census["se"][-1] / np.sqrt(len(posterior.theta)), census["estimate"]
+    average = posterior.predict({"x": [0]})["estimate"].item()
+    assert census[-1] == pytest.approx(average, abs=3 * error)
     eta = fit.coefficients["estimate"].iloc[0] + fit.group_effects().loc[7, "estimate"]
     assert census[7] == pytest.approx(special.expit(eta), abs=0.04)
     plain = rb.Model("y ~ x", FORCED).sample(data, seed=1)

@@ -147,12 +147,12 @@ def test_weak_surveys_fail_loudly_and_a_weak_prior_fits_them():
         x, y = columns_of(data), data["y"].to_numpy()
         x[:, 1:] = stats.zscore(x[:, 1:])
 
-        root = linalg.sqrtm(np.corrcoef(x[:, 1:].T))
+        root = linalg.block_diag(1, linalg.sqrtm(np.corrcoef(x[:, 2:].T)))
 
         def penalised(b, x=x, y=y, root=root):
             loglik = stats.bernoulli.logpmf(y, 0.3 + 0.4 * special.expit(x @ b)).sum()
             whitened = root @ b[1:]
-            stretch = np.hypot(1, np.linalg.norm(whitened) / special.logit(special.ndtr(1)))
+            stretch = np.hypot(1, (x[:, 1:] @ b[1:]).std() / special.logit(special.ndtr(1)))
             slopes = np.log1p((3 * np.sinh(whitened / 3) * 3.5 ** (2 / 3)) ** 2 / 2).sum()
             return slopes - stats.logistic.logpdf(b[0] / stretch) / 2 - loglik
 

@@ -55,9 +55,7 @@ class Priors:
             )
             rows[f"{parts[each.places[0]]}: Intercept"] = f"{law} on the population's shares"
         for each in default.slopes:
-            count = len(each.places[0])
-            law = f"tapered StudentT(2, 0, {slope_scale(count):.3g}) per sd"
-            law += f" of each of {count} uncorrelated columns" if count > 1 else ""
+            law = f"tapered StudentT(2, 0, {slope_scale(len(each.places[0])):.3g}) per sd"
             rows |= {labels[j]: law for j in np.ravel(each.places)}
         columns = dict(zip(layout.log_sds, layout.prepared.spec.random_columns, strict=True))
         for j, scale in zip(default.log_sds, default.sd_scales, strict=True):
