@@ -33,9 +33,10 @@ def nigeria():
     return frame.assign(decades=frame["decades"] / 10, decades_squared=frame["decades"] ** 2 / 100)
 
 
-def ours(frame):
+def ours(frame, priors=None):
     design = rb.designs.forced_response(p_forced_yes=1 / 6, p_forced_no=1 / 6)
-    posterior = rb.Model(f"answer ~ {' + '.join(TERMS)}", design).sample(frame, seed=1)
+    model = rb.Model(f"answer ~ {' + '.join(TERMS)}", design)
+    posterior = model.sample(frame, priors=priors, seed=1)
     return posterior.theta.reshape(4, -1, 7) @ posterior.prepared.to_coefficients.T
 
 
@@ -84,6 +85,8 @@ def in_r():
 
 
 def ess():
+    import numpyro.distributions as dist
+
     from rrbayes.bayes.diagnostics import mixing
 
     if not NIGERIA.exists():
@@ -96,12 +99,15 @@ def ess():
         runs[label] = took, np.array(draws)
     if has_r_package("rr"):
         runs["rrreg.bayes"] = in_r()
-    best, rows = runs["rrbayes"][1], []
+    # The peers' priors are wider than our defaults, so they are checked against ours with theirs.
+    names = ["Intercept", *TERMS]
+    best, rows = ours(nigeria(), {f"trait: {name}": dist.Normal(0, 2.5) for name in names}), []
     for label, (took, draws) in runs.items():
         least = mixing(draws)[1].min()
         gap = (np.abs(draws.mean((0, 1)) - best.mean((0, 1))) / best.std((0, 1))).max()
         # The priors differ a little, and a slow chain has a large Monte Carlo error.
-        assert gap < 0.25 + 4 / np.sqrt(least), f"{label} reaches another posterior"
+        agrees = label == "rrbayes" or gap < 0.25 + 4 / np.sqrt(least)
+        assert agrees, f"{label} reaches another posterior"
         rows.append({"sampler": label, "seconds": took, "worst ESS": least, "gap in sds": gap})
     table = pd.DataFrame(rows).assign(per_second=lambda t: t["worst ESS"] / t["seconds"])
     table["times faster"] = table["per_second"][0] / table["per_second"]

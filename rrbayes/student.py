@@ -15,6 +15,8 @@ from rrbayes.tables import critical_value, estimate_table
 
 # The usual degrees of freedom stand, as in other software, until a 5% test would exceed this size.
 TOLERATED_SIZE = 0.075
+# With less leverage than this it cannot.
+LEAST_LEVERAGE = 0.04
 # A single unit has no variance to show, so none is taken to hold more than this share.
 _MOST_LEVERAGE = 2 / 3
 # A far outlier widens the standard error by itself, so rows never count for less than this.
@@ -44,20 +46,26 @@ class Student(NamedTuple):
 
 def for_clusters(shares: np.ndarray, df: float, clusters: int) -> Student:
     """The law for single quantities, from the `shares` [clusters, ...] of their variances."""
-    leverage, largest = np.square(shares).sum(0), shares.max(0, initial=0)
-    capped = np.clip(leverage, 1e-12, _MOST_LEVERAGE)
+    leverage = np.square(shares).sum(0)
+    law = Student(np.full(leverage.shape, df), np.ones(leverage.shape))
+    if not (few := leverage > LEAST_LEVERAGE).any():
+        return law
+    leverage, largest = leverage[few], shares[:, few].max(0)
+    capped = np.minimum(leverage, _MOST_LEVERAGE)
     together = Student(np.clip(1 / capped - 1, 1, df), _kept(capped, clusters))
     # Where one cluster towers over many, those alone bound the variance more tightly.
     rest = np.maximum(1 - largest, 1e-6)
     others = Student(np.clip(rest**2 / (leverage - largest**2).clip(1e-12) - 1, 1, df), rest)
     is_tighter = others.critical_value(0.95) < together.critical_value(0.95)
-    return _if_needed(Student(*np.where(is_tighter, others, together)), df, 1)
+    law.df[few], law.kept[few] = _if_needed(Student(*np.where(is_tighter, others, together)), df, 1)
+    return law
 
 
-def for_rows(squares: np.ndarray, df: float, counts: Any = 1.0) -> Student:
+def for_rows(squares: np.ndarray, df: float, counts: np.ndarray | None = None) -> Student:
     """The law for independent rows, from their squared contributions [quantities, rows]."""
     scaled = squares / np.maximum(squares.max(-1, keepdims=True), 1e-300)
-    effective = (scaled * counts).sum(-1) ** 2 / np.maximum((scaled**2 * counts).sum(-1), 1)
+    counted = scaled if counts is None else scaled * counts
+    effective = counted.sum(-1) ** 2 / np.maximum(np.vecdot(counted, scaled), 1)
     own = np.minimum(np.maximum(effective - 1, _LEAST_DF_OF_ROWS), df)
     return _if_needed(Student(own), df, 1)
 

@@ -84,6 +84,10 @@ def real_covariates(rng):
     for name, p_value in fit.goodness_of_fit()["p_value"].items():
         yield rejects("Fit.goodness_of_fit", p_value, name)
     yield noted("WEAK_FIT", fit.notes, "")
+    curved = data.assign(y=ask(rng, has(rng, expit(-2 + ((data["assets"] - 3.5) / 1.5) ** 2))))
+    tests = rb.Model("y ~ assets", FORCED).fit(curved).goodness_of_fit()
+    for name, p_value in tests["p_value"].items():
+        yield rejects("Fit.goodness_of_fit", p_value, f"{name}, a line for a curve", False)
 
 
 @study(300, "Fit.coefficients Fit.prevalence Fit.effects Fit.predict WEAK_FIT")
@@ -104,7 +108,8 @@ def many_dummies(rng):
     fit = model.fit(data)
     yield covers("Fit.prevalence", fit.prevalence(), chance.mean())
     yield covers("Fit.coefficients", fit.coefficients, [-2, *slopes])
-    yield noted("WEAK_FIT", fit.notes, "")
+    few = rb.Model("y ~ x0", CROSSWISE).fit(data[:80])
+    yield noted("WEAK_FIT", few.notes, "80 of them on one dummy")
 
 
 @study(200, "Fit.prevalence Fit.effects CONTRADICTED_DESIGN MISFITTING_ANSWERS Fit.goodness_of_fit")

@@ -21,6 +21,7 @@ from audit.findings import (
 from audit.populations import CROSSWISE, FORCED, WARNER, ask, has
 
 SLOPE = {"least": LEAST_FOR_A_SHRUNKEN_SLOPE}
+NO_EFFECT = rb.Model("y ~ 1", FORCED, outcome="years ~ 1", family="poisson")
 
 
 def sample(rng, model, data, **options):
@@ -176,10 +177,9 @@ def outcome_posterior(rng):
             "Posterior.check", 2 * min(tail, 1 - tail), f"an sd, {case}", case == "honest"
         )
     unrelated = data | {"years": rng.poisson(3, 500)}
-    no_effect = rb.Model("y ~ 1", FORCED, outcome="years ~ 1", family="poisson")
     both = {
         "effect": sample(rng, fits.BOURKE, unrelated),
-        "none": sample(rng, no_effect, unrelated),
+        "none": sample(rng, NO_EFFECT, unrelated),
     }
     table, notes = warned(lambda: rb.compare(both))
     gap, se = table.loc["none", ["difference", "difference_se"]]
@@ -219,3 +219,30 @@ def other_designs_posterior(rng):
     )
     table = sample(rng, test, counts, counts="n", priors=priors).prevalence()
     yield covers("Posterior.prevalence", table, 0.03, "identified by a prior")
+
+
+@study(25, "FAILED_SAMPLER SEVERAL_MODES UNSTABLE_MEAN UNRELIABLE_LOO rb.compare")
+def troubled_posteriors(rng):
+    """Surveys that deserve the sampler's notes, and a comparison with something to find."""
+    towns = {"y": has(rng, 0.3, 120), "town": np.arange(120) % 30}
+    wide = {"priors": {"trait: slopes": dist.Normal(0, 2.5)}, "method": "laplace", "chains": None}
+    rough = sample(rng, rb.Model("y ~ C(town)", FORCED), towns, **wide)
+    yield noted("FAILED_SAMPLER", rough.notes, "Laplace for 30 towns of four, under wide priors")
+
+    high = has(rng, 0.3, 200)
+    incomes = {"y": high == has(rng, 0.52, 200), "z": rng.normal(20 * high)}
+    design = rb.designs.warner(p_statement=0.52)
+    split = sample(rng, rb.Model("y ~ 1", design, outcome="z ~ y", family="normal"), incomes)
+    yield noted("SEVERAL_MODES", split.notes, "two clear groups that the answers hardly label")
+
+    nobody = {"y": ask(rng, np.zeros(300, bool)), "z": rng.lognormal(0, 1.5, 300)}
+    model = rb.Model("y ~ 1", FORCED, outcome="z ~ y", family="lognormal", scale="~ y")
+    yield noted("UNSTABLE_MEAN", sample(rng, model, nobody).notes, "the outcome of an empty state")
+
+    data = fits.bourke_survey(rng, 1500, 0.3)
+    both = {"effect": sample(rng, fits.BOURKE, data), "none": sample(rng, NO_EFFECT, data)}
+    gap, se = rb.compare(both).loc["none", ["difference", "difference_se"]]
+    yield fires("rb.compare", gap < -2 * se, "prefers a real effect by two errors")
+    data["years"][0] = 60
+    swayed = sample(rng, fits.BOURKE, data)
+    yield noted("UNRELIABLE_LOO", warned(lambda: rb.compare([swayed] * 2))[1], "one far outlier")

@@ -41,7 +41,7 @@ class Slopes:
     """
 
     places: tuple[Places, ...] = field(metadata=_STATIC)  # for each predictor
-    root: Leaf  # of the correlations between columns that share a variable
+    root: Leaf  # of the correlations between related columns
     inverse_root: Leaf
 
     @property

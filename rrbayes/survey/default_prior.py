@@ -11,6 +11,8 @@ from rrbayes.survey.prepare import Prepared
 
 # The half-normal scale of a random intercept's standard deviation.
 GROUP_SD = 1.5
+# Columns that correlate more than this may be one variable twice, as age and its square are.
+_COLLINEAR = 0.8
 
 
 class Layout:
@@ -136,7 +138,7 @@ class Layout:
             yield Slopes(tuple(map(tuple, own.tolist())), *roots)
 
     def _related(self, part: int) -> np.ndarray:
-        """Marks the pairs of columns that are made of the same variables, as x and its square are.
+        """Marks the pairs of columns that share a variable or nearly repeat each other.
 
         Only those are made uncorrelated. For others, that would centre a slope's prior on a
         multiple of its neighbour's slope.
@@ -147,7 +149,8 @@ class Layout:
         reads = np.array(
             [[name in variables[owner] for name in terms.variables] for owner in owners]
         )
-        related = reads.astype(float) @ reads.T > 0
+        collinear = np.abs(self.correlation(self.places(part)[0])) > _COLLINEAR
+        related = (reads.astype(float) @ reads.T > 0) | collinear
         while ((wider := related.astype(float) @ related > 0) != related).any():
             related = wider
         return related

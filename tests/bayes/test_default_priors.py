@@ -139,3 +139,12 @@ def test_a_ratio_is_estimated_by_its_median(regression):
     table = regression.effects("group", kind="odds_ratio")
     middle = regression.effects("group", kind="odds_ratio", level=0.001)
     assert middle["lower"].item() <= table["estimate"].item() <= middle["upper"].item()
+
+
+def test_a_square_has_one_prior_as_a_column_or_as_a_term(people):
+    data = people.assign(age=40 + 10 * people["x"]).assign(square=lambda d: d["age"] ** 2)
+    column, term = (
+        rb.Model(f"answer ~ age + {square}", COIN).fit(data, prior="weak").coefficients
+        for square in ("square", "I(age^2)")
+    )
+    np.testing.assert_allclose(column, term, rtol=1e-6)

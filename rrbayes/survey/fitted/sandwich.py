@@ -18,7 +18,7 @@ from rrbayes.survey.variance import Sample
 _scores = jax.jit(scores_at, static_argnums=2)
 _device = partial(jax.jit, static_argnums=(2, 3))(device_score_covariance)
 # Units that hold less than this share of any quantity's variance cannot change its interval.
-_NEGLIGIBLE_LEVERAGE = 0.02
+_NEGLIGIBLE = 0.03
 
 
 @float64
@@ -66,12 +66,16 @@ class Sandwich:
         design, pulls = self.sample.design, self.bread @ self.scores
         whole = pulls @ pulls.T
         pulls = pulls * np.sqrt(1 - design.row_fraction)
-        leverage = (np.linalg.pinv(whole, hermitian=True) @ pulls * pulls).sum(0)
-        weighty = np.flatnonzero(np.bincount(design.unit, leverage) > _NEGLIGIBLE_LEVERAGE)
-        order = np.argsort(design.unit, kind="stable")
-        ends = (np.searchsorted(design.unit[order], weighty, side) for side in ("left", "right"))
-        parts = (pulls[:, order[start:stop]] for start, stop in zip(*ends, strict=True))
-        return whole, [np.linalg.qr(own.T, mode="r").T for own in parts]
+        values, vectors = np.linalg.eigh(whole)
+        white = (vectors / np.sqrt(np.maximum(values, 1e-15 * values[-1] + 1e-300))).T @ pulls
+        # A unit's share of any variance is at most its part's norm, which is at most its trace.
+        traces = np.bincount(design.unit, np.square(white).sum(0))
+        if traces.max() < student.LEAST_LEVERAGE:
+            return whole, []
+        units = np.split(np.argsort(design.unit), np.bincount(design.unit).cumsum()[:-1])
+        weighty = (units[unit] for unit in np.flatnonzero(traces > _NEGLIGIBLE))
+        weighty = (r for r in weighty if np.linalg.norm(white[:, r] @ white[:, r].T) > _NEGLIGIBLE)
+        return whole, [np.linalg.qr(pulls[:, rows].T, mode="r").T for rows in weighty]
 
     def student(self, gradient: np.ndarray) -> Student:
         """The law for quantities with this `gradient` [..., parameters]."""
