@@ -103,6 +103,9 @@ def lone_slope(rng):
             "Posterior.predict", posterior.predict(everyone[:4]), chance[:4], case, **SLOPE
         )
         yield noted("SEVERAL_MODES", posterior.notes, case)
+    named = sample(rng, model, data, priors={"trait: x0": dist.Normal(0, 2.5)})
+    case = "moderate, with a wide prior by name"
+    yield covers("Posterior.effects", named.effects("x0"), effect, case, **SLOPE)
 
 
 @study(100, "Posterior.coefficients Posterior.prevalence")
@@ -243,6 +246,6 @@ def troubled_posteriors(rng):
     both = {"effect": sample(rng, fits.BOURKE, data), "none": sample(rng, NO_EFFECT, data)}
     gap, se = rb.compare(both).loc["none", ["difference", "difference_se"]]
     yield fires("rb.compare", gap < -2 * se, "prefers a real effect by two errors")
-    data["years"][0] = 60
+    data["years"][0] = 300
     swayed = sample(rng, fits.BOURKE, data)
     yield noted("UNRELIABLE_LOO", warned(lambda: rb.compare([swayed] * 2))[1], "one far outlier")
