@@ -133,12 +133,12 @@ def moment_amounts(
 
 
 def variance_limit(estimate: Any, se: Any, z: Any) -> Any:
-    """The upper limit of a variance whose error is in proportion to it, up to ten times its size.
+    """The upper limit of a variance whose error is in proportion to it, up to three times its size.
 
     A sample that misses a skewed law's tail has a small variance and a small error, both.
     """
     xp = se.__array_namespace__()
-    relative = xp.minimum(z * se / xp.maximum(estimate, 1e-9 * se + 1e-300), 0.9)
+    relative = xp.minimum(z * se / xp.maximum(estimate, 1e-9 * se + 1e-300), 2 / 3)
     return xp.maximum(estimate + z * se, estimate / (1 - relative))
 
 
