@@ -147,9 +147,9 @@ def _linear(delta: DeltaMethod, problem: Problem, level: float) -> Estimates:
     drift = np.array([np.linalg.norm(x @ delta.flat[own], axis=1) for own in places]).T
     infinite = drift > NEGLIGIBLE * np.linalg.norm(x, axis=1, keepdims=True)
     se = np.where(infinite, np.inf, se)
-    each = zip(places, estimate.T, se.T, strict=True)
+    gradients = (x @ np.eye(len(covariance))[own] for own in places)
     limits = [
-        delta.wald_limits(x @ np.eye(len(covariance))[own], *rest, level) for own, *rest in each
+        delta.wald_limits(g, estimate[:, k], se[:, k], level) for k, g in enumerate(gradients)
     ]
     estimate = np.where(infinite, np.copysign(np.inf, estimate), estimate)
     return Estimates(estimate, se, *np.transpose(limits, (1, 2, 0)))
