@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from rrbayes.errors import DesignWarning, FitError, InputError, RRBayesError
+from rrbayes.errors import DesignWarning, FileWarning, FitError, InputError, RRBayesError
 
 if TYPE_CHECKING:
     from rrbayes import designs, masking, noise, plots, scrambles
@@ -28,6 +28,7 @@ __all__ = [
     "Bayes",
     "DesignWarning",
     "Family",
+    "FileWarning",
     "FitError",
     "InputError",
     "Model",

@@ -21,6 +21,10 @@ class DesignWarning(UserWarning):
     """The answers could hardly have come from the stated design or model."""
 
 
+class FileWarning(UserWarning):
+    """Part of a file was left out, or left as text."""
+
+
 def listing(values: Iterable[object], most: int = 12) -> str:
     """Values as they would be typed, cut short for an error message."""
     shown = [repr(getattr(value, "item", lambda value=value: value)()) for value in values]

@@ -63,4 +63,5 @@ def _as_flags(message: str, arguments: Sequence[str]) -> str:
         name = "--" + match[1].replace("_", "-")
         return f"{name}{' ' * bool(match[2])}" if name in flags else match[0]
 
+    message = re.sub(r"(?<=_rows=)\[(\d+)\]", r"\1", message)
     return re.sub(r"(?<!\S)(\w+)=(?=([^\s.,]|\.\d)?)", flag, message)

@@ -59,7 +59,7 @@ def mask(
         raise InputError(f"{listing(both)} cannot both go out and be dropped. Choose one.")
     if lawless := [name for name in categories if name not in laws]:
         raise InputError(f"--categories names {listing(lawless)}, which has no --noise.")
-    data = reading.open(file, [*laws, *unmasked, *drop], verbatim=unmasked)
+    data, typed = reading.open_with_text(file, [*laws, *unmasked, *drop], unmasked)
     for name in drop:
         _column(data, name)
     for name in laws:
@@ -69,8 +69,10 @@ def mask(
             f"{listing(rest, most=len(rest))} would go out unmasked. Give each a --noise, or name "
             "it in --unmasked or --drop."
         )
-    release = rb.masking.release(data.drop(columns=drop), laws, unmasked=unmasked, seed=seed)
-    release.write(folder)
+    numerals = frozenset(name for name in typed if data[name].dtypes.kind in "if")
+    data = data.drop(columns=drop).assign(**typed)
+    release = rb.masking.release(data, laws, unmasked=unmasked, seed=seed)
+    replace(release, numerals=numerals).write(folder)
     options.print_summary(release.summary(), json, folder=folder, n=len(data))
     if not json:
         print(f"\nWritten to {folder}. Before it goes out, see what it gives away: rrbayes risk.")

@@ -4,8 +4,9 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Group, Parameter
 
@@ -20,6 +21,7 @@ _OUTPUT = Group.create_ordered("Output")
 _READING = Group.create_ordered("Reading the file (needed only when a message asks)")
 
 Several = Annotated[list[str] | None, Parameter(consume_multiple=True)]
+Rows = Annotated[list[int] | None, Parameter(consume_multiple=True)]
 Json = Annotated[bool, Parameter(group=_OUTPUT, show_default=False, help="Print JSON, not tables.")]
 Plot = Annotated[
     Path | None, Parameter(group=_OUTPUT, help="Draw the result in this PNG, PDF or SVG file.")
@@ -43,46 +45,72 @@ class Reading:
         The name of a workbook's sheet.
     header
         The number of the row that holds the column names.
+    skip_rows
+        The numbers of rows to leave out.
+    keep_rows
+        The numbers of rows that are respondents.
     separator
         The character between cells.
     decimal
-        The decimal mark.
+        The decimal mark, everywhere (`,`) or in a column (`pay=,`). Repeat it for each column.
     encoding
         Of the text, such as cp1250.
     codes
-        Read the codes of a Stata or SPSS file in place of their value labels.
+        Read the codes of a Stata, SPSS or R file in place of their value labels.
     """
 
     missing: Several = None
     sheet: str | None = None
     header: int | None = None
+    skip_rows: Rows = None
+    keep_rows: Rows = None
     separator: str | None = None
-    decimal: Literal[".", ","] | None = None
+    decimal: list[str] | None = None
     encoding: str | None = None
     codes: Annotated[bool, Parameter(show_default=False)] = False
 
-    def open(
-        self, path: Path, names: Iterable[str], verbatim: Sequence[str] = ()
-    ) -> "pd.DataFrame":
+    def open(self, path: Path, names: Iterable[str]) -> "pd.DataFrame":
         """The file's table, with its columns spelled as in `names` if only their case differs."""
-        from rrbayes.files.reading import EVERY_COLUMN, read_numbered
+        return self.open_with_text(path, names, ())[0]
 
-        missing: dict[Any, list[str]] = {}
-        for entry in self.missing or ():
-            column, named, code = entry.rpartition("=")
-            missing.setdefault(column if named else EVERY_COLUMN, []).append(code)
+    def open_with_text(
+        self, path: Path, names: Iterable[str], verbatim: Sequence[str]
+    ) -> tuple["pd.DataFrame", dict[str, "pd.Series"]]:
+        """The table, and how the numbers in its `verbatim` columns were typed."""
+        from rrbayes.files.reading import read_numbered
+
+        marks = {column: own[-1] for column, own in _by_column(self.decimal).items()}
         return read_numbered(
             path,
-            missing,
+            _by_column(self.missing),
             verbatim,
-            list(names),
+            partial(_respelled, wanted=set(names)),
             sheet=self.sheet,
             header=self.header,
+            skip_rows=self.skip_rows,
+            keep_rows=self.keep_rows,
             separator="\t" if self.separator == r"\t" else self.separator,
-            decimal=self.decimal,
+            decimal=marks or None,
             encoding=self.encoding,
             labels=False if self.codes else None,
         )
+
+
+def _by_column(entries: list[str] | None) -> dict[str | None, list[str]]:
+    """Entries such as `age=99` by their column, which is None for those that name none."""
+    found: dict[str | None, list[str]] = {}
+    for entry in entries or ():
+        column, named, value = entry.rpartition("=")
+        found.setdefault(column if named else None, []).append(value)
+    return found
+
+
+def _respelled(names: list[str], wanted: set[str]) -> list[str]:
+    for word in wanted - set(names):
+        alike = [name for name in names if str(name).casefold() == word.casefold()]
+        if len(alike) == 1 and alike[0] not in wanted:
+            names = [word if name == alike[0] else name for name in names]
+    return names
 
 
 USUAL_READING = Reading()

@@ -1,129 +1,136 @@
 """Text files and workbooks as plain grids of cells."""
 
-import codecs
 import csv
 import io
-import math
 import re
-import unicodedata
 from collections import Counter
+from contextlib import suppress
 from itertools import islice
-from pathlib import Path
+from statistics import multimode
 from typing import Any, NamedTuple
 
 import charset_normalizer
+import numpy as np
+import pyarrow as pa
+from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
+from python_calamine import CalamineWorkbook
 
 from rrbayes.errors import InputError, listing
-from rrbayes.files.values import looks_numeric
+from rrbayes.files.numerals import NUMERAL, as_text
 
 SAMPLE_ROWS = 200
-_SEPARATORS = "\t;,|"
+ONE_COLUMN = "\x1f"  # a separator that splits nothing
 _USUAL_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
 class Grid(NamedTuple):
-    rows: dict[int, tuple[Any, ...]]  # by row number, without the empty ones; a blank cell is ""
-    separator: str | None
+    cells: Any  # an Arrow table of text, with every row of the file
+    widths: np.ndarray  # how many cells each row was written with
+    stored: dict[int, set[str]]  # by column, the cells that a workbook holds as numbers or dates
+    separator: str = ""
+    content: bytes = b""  # of a text file
+
+    def empty_lines(self) -> np.ndarray:
+        """Which rows of a text file have no separator, unlike a record of blank cells."""
+        if not any(twice in self.content for twice in (b"\n\n", b"\n\r", b"\r\r")):
+            return self.widths < 2
+        records = _records(self.content.decode("utf-8-sig"), self.separator)
+        return np.fromiter(map(len, records), int, len(self.widths)) < 2
 
 
-def from_text(path: Path, separator: str | None = None, encoding: str | None = None) -> Grid:
-    text = unicodedata.normalize("NFC", _decode(path, encoding))
-    if "\0" in text:
-        raise InputError(
-            f"{path.name} holds NUL characters, so it is not plain text. Give it the extension of "
-            "its kind (.xlsx, .dta, .sav, .parquet), or save it again as CSV in UTF-8."
+def from_text(content: bytes, separator: str | None = None, encoding: str | None = None) -> Grid:
+    if encoding is None and not content.isascii():
+        # Tables are full of punctuation, which the default threshold takes for mojibake.
+        fits = charset_normalizer.from_bytes(content, cp_isolation=_USUAL_ENCODINGS, threshold=99)
+        encoding = min((own.encoding for own in fits), key=_USUAL_ENCODINGS.index, default="utf-8")
+    content = content if encoding in (None, "utf_8") else content.decode(encoding).encode()
+    start = content[: 2**20].decode("utf-8-sig", "ignore")
+    if b"\0" in content or not start.strip():
+        fault = "holds NUL characters, so it is not plain text" if content.strip() else "is empty"
+        raise InputError(f"It {fault}. Check its extension, or save it again as CSV in UTF-8")
+    if not re.fullmatch("[\t\x1f !#-~]", separator := str(separator or _separator(start))):
+        raise InputError(f"separator={separator!r} must be one ASCII character, such as ';'")
+    if f'{separator} "' in start:  # Arrow honours a quote only right after the separator
+        content = re.sub(
+            rb'("[^"]*")|(?<=%s) +(?=")' % re.escape(separator.encode()), rb"\1", content
         )
-    if separator is not None and not (
-        isinstance(separator, str) and re.fullmatch('[^"\r\n]', separator)
-    ):
-        raise InputError(f"separator={separator!r} must be one character, such as ';'.")
-    separator = separator or max(_SEPARATORS + "\0", key=lambda own: _regularity(text, own))
-    reader, rows, line = _cells(text, separator, strict=True), {}, 1
+    end = len(content) - len(content[-999:]) + len(content[-999:].rstrip(b"\r\n"))
+    width = max(multimode(len(row) for row in _sample(start, separator) if row[1:]), default=1)
+    cells, widths = _split(pa.py_buffer(content)[:end], separator, width, b'"' in content)
+    # A stray quote swallows the rows after it, which only a strict reading tells from a long cell.
+    line_end, rows = b"\n" if "\n" in start else b"\r", []
     try:
-        for row in reader:
-            if any(cells := tuple(map(str.strip, row))):
-                rows[line] = cells
-            line = reader.line_num + 1
+        if b'"' in content and len(cells) <= content.count(line_end, 0, end):
+            rows.extend(map(len, _records(content.decode("utf-8-sig"), separator, strict=True)))
     except csv.Error as error:
-        raise InputError(
-            f"Row {line} of {path.name} cannot be split into cells ({error}). Check its quotes."
-        ) from None
-    return Grid(rows, separator)
+        raise InputError(f"Row {len(rows) + 1} is broken ({error}). Check its quotes") from None
+    return Grid(cells, widths, {}, separator, content)
 
 
-def from_workbook(path: Path, sheet: str | None = None) -> Grid:
-    import python_calamine as calamine
+def from_workbook(content: bytes, sheet: str | None = None) -> Grid:
+    with CalamineWorkbook.from_filelike(io.BytesIO(content)) as book:
+        opened = (book.get_sheet_by_name(n, load_merged_cells=False) for n in book.sheet_names)
+        sheets = {own.name: own.to_python(skip_empty_area=False) for own in opened if own.height}
+    # A few lines without numbers are notes.
+    tables = {
+        name: rows
+        for name, rows in sheets.items()
+        if len(rows) > 20 or sum(any(NUMERAL.fullmatch(str(c)) for c in row) for row in rows) > 1
+    }
+    columns = list(zip(*one_table(sheets if sheet else tables or sheets, sheet), strict=True))
+    text = pa.table({str(k): list(map(as_text, own)) for k, own in enumerate(columns)})
+    stored = ({as_text(cell) for cell in own if not isinstance(cell, str)} for own in columns)
+    return Grid(text, np.full(len(text), len(columns)), dict(enumerate(stored)))
 
+
+def one_table(tables: dict[str, Any], sheet: str | None) -> Any:
+    if sheet not in tables and (sheet is not None or len(tables) != 1):
+        choice = f"has the tables {listing(tables)}. Choose one with sheet="
+        raise InputError(f"It {choice if tables else 'is empty, or holds no table'}")
+    return tables[sheet or next(iter(tables))]
+
+
+def _separator(start: str) -> str:
+    """The one that gives the most rows one width. Spaces count only after R's quoted row names."""
+    scores = {ONE_COLUMN: 0.25}
+    for separator in "\t;,|" + (" " if re.match('".*\n"[^"]*" ', start) else ""):
+        split = [row for row in _sample(start, separator) if len(row) > 1]
+        # With no names to split, such commas are the decimal marks of a single column.
+        are_decimals = all(NUMERAL.fullmatch(",".join(row)) for row in split) and '",' not in start
+        if split and not (separator == "," and are_decimals):
+            regular = max(Counter(map(len, split)).values())
+            scores[separator] = regular / len(_sample(start, separator))
+    return max(scores, key=scores.__getitem__)
+
+
+def _records(text: str, separator: str, **options: Any) -> Any:
+    return csv.reader(io.StringIO(text, newline=""), delimiter=separator, **options)
+
+
+def _sample(start: str, separator: str) -> list[list[str]]:
+    rows, records = [], _records(start, separator, skipinitialspace=True)
+    with suppress(csv.Error):  # a cell too long for Python, which Arrow will read
+        rows.extend(islice(filter(None, records), SAMPLE_ROWS))
+    return rows
+
+
+def _split(content: Any, separator: str, width: int, has_quotes: bool) -> tuple[Any, np.ndarray]:
+    """The cells, and each row's own width. Rows of another than `width` are padded or cut."""
+    names, odd = [str(k) for k in range(width)], []
+    as_typed = ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
+    dialect = ParseOptions(
+        delimiter=separator, newlines_in_values=has_quotes, ignore_empty_lines=False
+    )
     try:
-        with calamine.CalamineWorkbook.from_path(path) as book:
-            opened = (book.get_sheet_by_name(n, load_merged_cells=False) for n in book.sheet_names)
-            sheets = {own.name: _filled(own.to_python(skip_empty_area=False)) for own in opened}
-    except calamine.CalamineError as error:
-        raise InputError(
-            f"{path.name} cannot be opened as a workbook ({error}). Save it again, without a "
-            "password."
-        ) from None
-    if sheet is not None:
-        if sheet not in sheets:
-            raise InputError(f"{path.name} has no sheet {sheet!r}. It has {listing(sheets)}.")
-        return Grid(sheets[sheet], None)
-    names = [name for name, rows in sheets.items() if _holds_data(rows)]
-    names = names or [name for name, rows in sheets.items() if rows]
-    if len(names) > 1:
-        raise InputError(
-            f"{path.name} has tables in the sheets {listing(names)}. Choose one, as in "
-            f"sheet={names[0]!r}."
-        )
-    return Grid(sheets[names[0]] if names else {}, None)
-
-
-def _decode(path: Path, encoding: str | None) -> str:
-    try:
-        candidates = _USUAL_ENCODINGS if encoding is None else [codecs.lookup(encoding).name]
-    except (LookupError, TypeError):
-        raise InputError(f"encoding={encoding!r} is not known. Use a name like 'cp1250'.") from None
-    # Tables are full of punctuation, which the default threshold takes for a wrong encoding.
-    text = charset_normalizer.from_bytes(
-        path.read_bytes(), cp_isolation=candidates, threshold=math.inf
-    ).best()
-    if text is None:
-        raise InputError(
-            f"{path.name} is not text in {listing(candidates)}. Give it the extension of its kind "
-            "(.xlsx, .dta, .sav, .parquet), or name its encoding, as in encoding='cp1250'."
-        )
-    return str(text)
-
-
-def _cells(text: str, separator: str, strict: bool = False) -> Any:
-    lines = io.StringIO(text, newline="")
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
-
-
-def _regularity(text: str, separator: str) -> float:
-    """The share of rows of the usual width. NUL, which splits nothing, is the last resort."""
-    if separator == "\0":
-        return 0.25
-    try:
-        rows = [row for row in islice(_cells(text[: 2**20], separator), SAMPLE_ROWS) if row]
-    except csv.Error:
-        return 0
-    widths = Counter(len(row) for row in rows if len(row) > 1)
-    if not widths:
-        return 0
-    # With no names to split, these commas are the decimal marks of a single column.
-    if separator == "," and all(looks_numeric(",".join(row)) for row in rows if len(row) > 1):
-        return 0
-    return max(widths.values()) / len(rows)
-
-
-def _filled(rows: list[list[Any]]) -> dict[int, tuple[Any, ...]]:
-    def tidy(cell: Any) -> Any:
-        return unicodedata.normalize("NFC", cell).strip() if isinstance(cell, str) else cell
-
-    tidied = (tuple(map(tidy, row)) for row in rows)
-    return {k: row for k, row in enumerate(tidied, 1) if any(cell != "" for cell in row)}
-
-
-def _holds_data(rows: dict[int, tuple[Any, ...]]) -> bool:
-    """Whether a sheet is more than a few lines of notes."""
-    return len(rows) > 20 or sum(any(map(looks_numeric, row)) for row in rows.values()) > 1
+        table = read_csv(content, ReadOptions(column_names=names), dialect, as_typed)
+    except pa.ArrowInvalid:  # only a single thread knows the numbers of the odd rows
+        dialect.invalid_row_handler = lambda row: odd.append(row) or "skip"
+        one_thread = ReadOptions(column_names=names, use_threads=False)
+        table = read_csv(content, one_thread, dialect, as_typed)
+    pieces, done, widths = [], 0, np.full(len(table) + len(odd), width)
+    for count, row in enumerate(odd):
+        cells = next(_records(row.text, separator))
+        widths[row.number - 1] = len(cells) if any(cells[width:]) else min(len(cells), width)
+        fitted = pa.table([[cell] for cell in (cells + [""] * width)[:width]], names)
+        pieces += [table[done : (done := row.number - 1 - count)], fitted]
+    return pa.concat_tables([*pieces, table[done:]]), widths

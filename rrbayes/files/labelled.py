@@ -1,75 +1,140 @@
-"""Files whose columns have types of their own: Stata, SPSS and Parquet."""
+"""Files whose columns have types of their own: Stata, SPSS, R and Parquet."""
 
-from pathlib import Path
+import re
+from io import BytesIO
+from itertools import compress
 from typing import Any
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
+import pyreadstat
 
-from rrbayes.errors import InputError
-from rrbayes.files.values import as_text, key
+from rrbayes.files.grids import one_table
+from rrbayes.files.numerals import Missing, as_text
+from rrbayes.tabular.columns import refuse_cell
 
-Meanings = dict[str, dict[Any, str]]
+# Each column's name, with its codes, their labels and its display format.
+Columns = list[tuple[Any, tuple[Any, dict[Any, str], str]]]
 
-
-def read(path: Path, kind: str, encoding: str | None) -> tuple[pd.DataFrame, Meanings]:
-    """The codes, without those declared missing, and each column's value labels."""
-    import pyreadstat
-
-    try:
-        if kind == "parquet":
-            table, meanings = pd.read_parquet(path), {}
-            table = table.reset_index(drop=not any(table.index.names))
-        else:
-            reader = pyreadstat.read_dta if path.suffix.lower() == ".dta" else pyreadstat.read_sav
-            table, about = reader(path, encoding=encoding, dates_as_pandas_datetime=True)
-            meanings = about.variable_value_labels
-    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, ValueError, OSError) as error:
-        raise InputError(
-            f"{path.name} cannot be opened as a {path.suffix} file ({error}). Export it again."
-        ) from None
-    table = pd.DataFrame(table)
-    return table.set_axis(range(1, len(table) + 1)), meanings
+_NO_ANSWER = re.compile(
+    r"(?i)refus|declin|(n.?t|not) (know|say|sure|appl|ask|answer|choose)|no (answer|opinion|resp)|"
+    r"prefer not|missing|skip|inapp|unsure|unknown|^(dk|n/?a)\b|wei(ß|ss) nicht|keine ang|verweig"
+)
+# By display format: the origin of the dates, and their unit in seconds.
+_CALENDARS = {
+    "%-?t?d": ("1960-01-01", 86400),
+    "%-?t[cC]": ("1960-01-01", 1e-3),
+    "[AEJS]?DATE|YMDHMS": ("1582-10-14", 1),
+    "Date": ("1970-01-01", 86400),
+    "POSIXct": ("1970-01-01", 1),
+}
 
 
-def apply(
-    table: pd.DataFrame, meanings: Meanings, missing: dict[str, set[Any]], labels: bool
-) -> pd.DataFrame:
-    columns = []
-    for name, series in table.items():
-        meaning, declared = meanings.get(str(name), {}), missing[name]  # pyright: ignore
-        if declared or pd.api.types.is_string_dtype(series):
-            blank = [
-                code
-                for code in series.dropna().unique()
-                if code == "" or key(code) in declared or key(meaning.get(code)) in declared
-            ]
-            series = series.mask(series.isin(blank))
-        columns.append(_with_labels(series, meaning) if labels and meaning else series)
-    return pd.concat(columns, axis=1)
+class _Frame(list):
+    """The columns of a data frame, among whatever else an R workspace holds."""
 
 
-def _with_labels(series: pd.Series, meaning: dict[Any, str]) -> pd.Series:
-    codes = sorted(series.dropna().unique())
-    names = {code: meaning.get(code, as_text(code)).strip() for code in codes}
-    labelled = [code for code in codes if code in meaning]
-    if len(labelled) == len(codes):
+def from_stata(content: bytes, encoding: str | None = None) -> Columns:
+    # pandas is 50 times faster at numbers, and pyreadstat knows the encodings of text.
+    about = pyreadstat.read_dta(BytesIO(content), encoding=encoding, metadataonly=True)[1]
+    table: Any = pd.read_stata(BytesIO(content), convert_dates=False, convert_categoricals=False)
+    table.columns = about.column_names
+    if text := [name for name in table if table[name].dtype.kind == "O"]:
+        table[text] = pyreadstat.read_dta(BytesIO(content), encoding=encoding, usecols=text)[0]
+    return _described(table, about)
+
+
+def from_spss(content: bytes, encoding: str | None = None) -> Columns:
+    options = {"encoding": encoding, "disable_datetime_conversion": True}
+    return _described(*pyreadstat.read_sav(BytesIO(content), **options))
+
+
+def _described(table: Any, about: Any) -> Columns:
+    labels, formats = about.variable_value_labels, about.original_variable_types
+    return [(k, (own, labels.get(k, {}), formats.get(k) or "")) for k, own in table.items()]
+
+
+def from_parquet(content: bytes) -> Columns:
+    exact = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
+    table = pyarrow.parquet.read_table(pa.BufferReader(content)).to_pandas(types_mapper=exact.get)
+    return [(k, (v, {}, "")) for k, v in table.reset_index(drop=not any(table.index.names)).items()]
+
+
+def from_r(reader: str, content: bytes, sheet: str | None = None) -> Columns:
+    import rdata
+
+    def frame(columns: dict[str, Any], about: Any) -> Columns:
+        if np.asarray(about["row.names"]).dtype.kind == "U":
+            columns = {"column_1": about["row.names"], **columns}
+        return _Frame((str(k), v if type(v) is tuple else (v, {}, "")) for k, v in columns.items())
+
+    def column(codes: Any, about: Any) -> Any:
+        labels = about["labels"].to_series().items() if "labels" in about else ()
+        return codes, {code: name for name, code in labels}, about["class"][0]
+
+    classes = dict.fromkeys(["data.frame", "tbl_df", "spec_tbl_df", "data.table"], frame)
+    classes |= dict.fromkeys(["Date", "POSIXct", "haven_labelled"], column)
+    classes = {**rdata.conversion.DEFAULT_CLASS_MAP, **classes}
+    found = getattr(rdata, reader)(BytesIO(content), constructor_dict=classes)
+    named = found if isinstance(found, dict) else {"data": found}
+    tables = {str(k): own for k, own in named.items() if isinstance(own, _Frame)}
+    return one_table(tables, sheet)
+
+
+def typed(labelled: bool, stored: Any, name: str, missing: Missing, verbatim: bool) -> pd.Series:
+    codes, labels, form = stored
+    series = pd.Series(codes, name=name).set_axis(range(1, len(codes) + 1))
+    if (held := pd.api.types.infer_dtype(series)) == "decimal":
+        series = series.astype(float if series.dropna().abs().max() < 2**53 else "str")
+    series = series.astype("boolean") if held == "boolean" and series.hasnans else series
+    if held == "string":
+        series = series.astype("str").mask((series == "") | missing.among(pa.array(series)))
+    if missing.words:
+        named = labels or {own: own for own in getattr(series.dtype, "categories", ())}
+        refused = compress(named, missing.among(pa.array(map(str, named.values()), "string")))
+        series = series.mask(series.isin([*missing.numbers, *refused]))
+    for pattern, calendar in _CALENDARS.items():
+        if re.match(pattern, form):
+            return _dates(series, *calendar)
+    series = _with_labels(series, labels) if labelled and labels else series
+    if series.dtype.kind not in "if":
+        return series
+    # Floats would add ".0" to what is published, and merge long identifiers.
+    if verbatim or (series.dtype.kind == "i" and (series.abs() >= 2**53).any()):
+        return series.astype("Int64") if (series.dropna() % 1 == 0).all() else series
+    return series.astype("int64" if series.dtype.kind == "i" and not series.hasnans else float)
+
+
+def _dates(series: pd.Series, origin: str, unit: float) -> pd.Series:
+    seconds = series.dropna().astype(float) * unit + np.datetime64(origin, "s").astype(int)
+    if (bad := ~seconds.between(-6.2e10, 2.535e11).to_numpy()).any():
+        fix = "Correct it or, if it is a code, name it in missing=."
+        refuse_cell(series.dropna(), bad, f"a date outside the years 1 to 9999. {fix}")
+    return (1e6 * seconds).round().astype("int64").astype("M8[us]").reindex(series.index)
+
+
+def _with_labels(series: pd.Series, labels: dict[Any, str]) -> pd.Series:
+    codes = sorted(series.dropna().unique().tolist())
+    names = {code: labels.get(code, as_text(code)).strip() for code in codes}
+    if all(code in labels for code in codes):
         # Two codes with one label are still two answers.
         shared = [name for name in names.values() if list(names.values()).count(name) > 1]
         names = {c: f"{n} ({as_text(c)})" if n in shared else n for c, n in names.items()}
         return series.map(names).astype(pd.CategoricalDtype(list(names.values())))
-    if not labelled or _is_anchored_scale(codes, meaning):
+    if not any(code in labels for code in codes) or _is_anchored_scale(codes, labels):
         return series
     # Text, so that a code such as 99 = "Refused" cannot pass for an amount.
     return series.map(names).astype("str")
 
 
-def _is_anchored_scale(codes: list[Any], meaning: dict[Any, str]) -> bool:
-    """Whether the labels mark the ends of an unbroken scale, as in 1 = "poor" to 7 = "good"."""
-    if isinstance(codes[0], str):
+def _is_anchored_scale(codes: list[Any], labels: dict[Any, str]) -> bool:
+    """Whether answers label both ends of a scale, evenly, as in 1 = "poor" to 7 = "good"."""
+    anchors = {c for c in labels if not isinstance(c, str) and not _NO_ANSWER.search(labels[c])}
+    if any(isinstance(code, str) or code in labels.keys() - anchors for code in codes):
         return False
-    low, high = int(codes[0]), int(codes[-1])
-    ends = [code for code in meaning if not isinstance(code, str)]
-    anchored = any(0 <= code <= min(low, 1) for code in ends) and any(
-        high <= code <= 11 for code in ends
-    )
-    return anchored and len(codes) > high - low - 1
+    low = max((code for code in anchors if code <= codes[0]), default=np.nan)
+    high = min((code for code in anchors if code >= codes[-1]), default=np.nan)
+    is_even = all(low + high - code in anchors for code in anchors if low < code < high)
+    return is_even and abs(low) <= 5 and high <= 11 and len(codes) > codes[-1] - codes[0] - 1

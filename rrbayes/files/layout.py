@@ -1,144 +1,216 @@
-"""Finding the table in a grid: below titles and extra headers, and above totals and notes."""
+"""Finding the respondents in a grid. A row that could be one is kept, or else asked about."""
 
-import math
 import re
-from itertools import islice
+from collections import Counter
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from rrbayes.errors import InputError, listing
 from rrbayes.files.grids import SAMPLE_ROWS, Grid
-from rrbayes.files.values import as_text, is_missing, looks_numeric, readings
+from rrbayes.files.numerals import MARKERS, NUMERAL, Missing, parse, pc, trimmed
 
-Rows = dict[int, tuple[Any, ...]]
-
-_TOTAL = re.compile(r"((grand )?totals?|sum|mean|average|summe|gesamt|totaal|totale):?", re.I)
-_LEAST_FOR_A_SUM = 10
-
-
-def find_table(grid: Grid, header: int | None, file: str) -> pd.DataFrame:
-    """The cells under their column names, indexed by row number."""
-    if not grid.rows:
-        raise InputError(f"{file} is empty.")
-    header = header or _header_row(grid.rows, file)
-    if header not in grid.rows:
-        raise InputError(f"header={header} is an empty row of {file}. Rows count from 1.")
-    head = grid.rows[header]
-    rows = {number: row for number, row in grid.rows.items() if number > header and row != head}
-    _drop_extra_headers(rows)
-    _drop_footers(rows, head, file)
-    if not rows:
-        raise InputError(f"{file} has no rows below its column names, {listing(head)}.")
-    named = max(place for place, name in enumerate(head) if name != "") + 1
-    for number, row in rows.items():
-        if len(row) != len(head) and (len(row) < named or any(row[len(head) :])):
-            raise InputError(
-                f"Row {number} of {file} has {len(row)} cells, but its header in row {header} has "
-                f"{len(head)}. Look there for a lost cell, or a stray {grid.separator!r} in one."
-            )
-    width = min(map(len, [head, *rows.values()]))
-    cells = pd.DataFrame(
-        [row[:width] for row in rows.values()], np.fromiter(rows, int), dtype=object
-    )
-    names = [" ".join(as_text(cell).split()) for cell in head]
-    kept = [k for k in range(width) if head[k] != "" or any(cells[k] != "")]
-    return cells.take(kept, axis=1).set_axis([names[k] or f"column_{k + 1}" for k in kept], axis=1)
+_TOTAL = re.compile(r"(\w+ )?(total[se]?|sum(me)?|(ins)?gesamt|totaal|mean|average):?")
+_NOTE = re.compile(r"(?i)(sources?|notes?|quelle|fonte|fuente) ?: |[#*]+ |```")
+_NUMBER = "0"  # the shape of every numeral, as "r0" is that of "r1" and "R22"
 
 
-def _header_row(rows: Rows, file: str) -> int:
-    """The first row that names every well-filled column; row names may go without."""
-    sample = dict(islice(rows.items(), SAMPLE_ROWS))
-    filled = [{k for k, cell in enumerate(row) if cell != ""} for row in sample.values()]
-    # Titles and notes have a cell or two, so the rows with more say which columns are in use.
-    least = min(max(map(len, filled)), 2)
-    wide = [own for own in filled if len(own) >= least]
-    wide = wide if len(wide) > 0.25 * len(filled) else filled
-    used = sorted(k for k in set().union(*wide) if sum(k in own for own in wide) > len(wide) / 2)
-    numbers = list(sample)
-    place = next((k for k, own in enumerate(filled) if own >= set(used[1:] or used)), 0)
-    if len(used) == 1:
-        # In one column of numbers, a title looks just like the name, which comes last.
-        first = next((k for k, row in enumerate(sample.values()) if _has_values(row)), 0)
-        place = max(first - 1, place)
-    names = [cell for cell in sample[numbers[place]] if cell != ""]
-    if sum(map(looks_numeric, names)) >= len(names) / 2:
-        raise InputError(
-            f"The table in {file} starts in row {numbers[place]} with {listing(names)}, which look "
-            "like values. Give every column a name, or point to the names, as in header=1."
-        )
-    return numbers[place]
+class Layout:
+    """A verdict on each row of a grid, judged from its two ends. Rows count from 0 here."""
 
+    def __init__(self, grid: Grid, missing: Missing, top: list, skip: list, keep: list) -> None:
+        self.grid, self.keep, self.notes = grid, keep, []
+        self.out = np.zeros(len(grid.widths), bool)
+        self.out[[row for row in skip if row < len(self.out)]] = True
+        empty = self._equal_to([""] * grid.cells.num_columns)
+        filled = np.flatnonzero(~self.out & ~empty)
+        ends = np.union1d(filled[:SAMPLE_ROWS], filled[-20:]).tolist()
+        if not ends or max([*skip, *keep, 0]) >= len(self.out) or {*top} - {-1, *ends}:
+            raise InputError("The file is empty, or so is a row that an option names.")
+        text = (trimmed(own.take(ends)).to_pylist() for own in grid.cells.columns)
+        self.rows = dict(zip(ends, zip(*text, strict=True), strict=True))
+        blanks, cells = {*MARKERS.to_pylist(), *missing.words}, set().union(*self.rows.values())
+        shape = {own: _shape(own) for own in cells if own.lower() not in blanks}
+        self.shapes = {row: [shape.get(own, "") for own in self.rows[row]] for row in ends}
+        self.top = top[0] if top else self._header()
+        self.names = list(self.rows.get(self.top) or [""] * grid.cells.num_columns)
+        self._leave_out([row for row in ends if row < self.top and not top], "a title")
+        self.out[: self.top + 1] = True
+        self._extra_headers()
+        self._footers()
+        self._check_widths(~self.out & ~empty)
+        self._empty_rows(empty)
 
-def _has_values(row: tuple[Any, ...]) -> bool:
-    return any(cell != "" and (looks_numeric(cell) or is_missing(cell)) for cell in row)
-
-
-def _drop_extra_headers(rows: Rows) -> None:
-    """Qualtrics puts the questions' text below the names, and then a row of its own codes."""
-    top = list(islice(rows, SAMPLE_ROWS))
-    for place, number in enumerate(top[:2]):
-        if any(str(cell).startswith('{"ImportId":') for cell in rows[number]):
-            for extra in top[: place + 1]:
-                del rows[extra]
-            return
-    if len(top) < _LEAST_FOR_A_SUM or any(map(looks_numeric, rows[top[0]])):
-        return
-    # Without that mark, a row of questions or units has different words above columns of numbers.
-    columns = zip(*(rows[number] for number in top), strict=False)
-    words = {
-        first
-        for first, *rest in columns
-        if not is_missing(first)
-        and any(map(looks_numeric, rest))
-        and all(looks_numeric(cell) or is_missing(cell) for cell in rest)
-    }
-    if len(words) > 1:
-        del rows[top[0]]
-
-
-def _drop_footers(rows: Rows, head: tuple[Any, ...], file: str) -> None:
-    while len(rows) > 1:
-        last, before = islice(reversed(rows), 2)
-        row = rows[last]
-        cells = [cell for cell in row if cell != ""]
-        words = [cell for cell in cells if isinstance(cell, str) and not looks_numeric(cell)]
-        set_apart = last > before + 1 or len(row) < len(head) or ": " in str(cells[0])
-        is_note = cells == words and len(cells) == 1 < len(head) and " " in words[0] and set_apart
-        is_total = (
-            len(words) == 1 and _TOTAL.fullmatch(words[0]) and _is_new(rows, row.index(words[0]))
-        )
-        if not (is_note or is_total):
-            if _sums_the_rest(rows):
-                raise InputError(
-                    f"Row {last} of {file} is the sum of the rows above it. Delete it, or write "
-                    "'Total' in its first cell."
+    def result(self) -> tuple[list[tuple[str, Any]], list[str]]:
+        """Each name with its cells, row numbers and `Grid.stored`; and what was left out."""
+        rows, found = np.flatnonzero(~self.out), []
+        cells, numbers = self.grid.cells[rows[0] : rows[-1] + 1], pd.Index(rows + 1)
+        cells = cells.take(rows - rows[0]) if len(cells) > len(rows) else cells
+        for k, (name, text) in enumerate(zip(self.names, cells.columns, strict=True)):
+            if self.grid.cells[k][max(self.top, 0)].as_py().startswith(" "):
+                text = pc.utf8_ltrim(text, " ")  # the file puts spaces after its separators
+            if name or not self._equal_to([""], k)[rows].all():
+                name = normalize("NFC", " ".join(name.split())) or f"column_{k + 1}"
+                found.append(
+                    (name, (text, numbers, pa.array(self.grid.stored.get(k, ()), "string")))
                 )
-            return
-        del rows[last]
+        return found, self.notes
+
+    def _header(self) -> int:
+        filled = {row: sum(map(bool, cells)) for row, cells in self.rows.items()}
+        most, widths = max(filled.values()), self.grid.widths
+        top = 0
+        for top, count in filled.items():
+            # A title fills half of the columns at most, or is set apart by its width or a gap.
+            if count == most or (count > most / 2 and widths[top] >= most and top + 1 in filled):
+                break
+        like, unlike = self._likeness(top, self._below(top))
+        for row in [row for row in filled if row < top][-1:]:
+            # R and pandas give their first column, the row names, no name.
+            if like and filled[row] == most - 1 and (widths[row] < most or not self.rows[row][0]):
+                return row
+        if like > unlike or like >= filled[top] / 2 or (top - 1 in filled and not unlike):
+            raise InputError(
+                f"Row {top + 1} holds {listing(self.rows[top])}, which could be column names or a "
+                f"respondent. Give the row of the names, as in header={top + 1}, or else header=0."
+            )
+        return top
+
+    def _extra_headers(self) -> None:
+        """Qualtrics and SurveyMonkey mark theirs, and joined files repeat the first."""
+        for place, row in enumerate(first := self._remaining()[:2]):
+            cells = self.rows[row]
+            if re.match("{.ImportId.:", cells[0]) or (self.names[0], cells[0]) == (
+                "Respondent ID",
+                "",
+            ):
+                self._leave_out(first[: place + 1], "the export's further header")
+                self.names = [own or sub for own, sub in zip(self.names, cells, strict=True)]
+        if (
+            self.top >= 0
+            and len(self.names) > 1
+            and not self._likeness(self.top, self._below(self.top))[0]
+        ):
+            self._leave_out(np.flatnonzero(self._equal_to(self.rows[self.top])), "the names again")
+        for row in self._remaining()[:1]:
+            like, unlike = self._likeness(row, self._remaining()[1:])
+            if not like and unlike > sum(map(bool, self.shapes[row])) / 2:
+                self._ask(row, f"a further header (for the only one, give header={row + 1})")
+
+    def _footers(self) -> None:
+        for row in self._remaining()[:0:-1]:
+            first, *others = filter(None, self.rows[row])
+            like, unlike = self._likeness(row, [own for own in self._remaining() if own < row])
+            is_marked, is_apart = bool(_NOTE.match(first)), row - 1 not in self.rows
+            is_short = bool(self.grid.widths[row] < len(self.names))
+            if (others and not is_short) or like or not (is_marked or " " in first):
+                break
+            if (is_marked or is_short) and is_marked + is_short + is_apart + bool(unlike) > 1:
+                self._leave_out([row], "a note")
+            elif is_marked or (is_apart and len(self.names) > 1):
+                self._ask(row, "a note")
+        for row in self._remaining()[1:][-3:]:
+            self._total(row, [self.shapes[own] for own in self._remaining() if own < row])
+
+    def _total(self, row: int, above: list[list[str]]) -> None:
+        shapes, seen = self.shapes[row], list(map(set, zip(*above, strict=True)))
+        new = [k for k, shape in enumerate(shapes) if shape not in seen[k]]
+        is_labelled = any(_TOTAL.fullmatch(shapes[k]) for k in new)
+        # A blank where nobody has one, or a word among numbers.
+        is_foreign = any(not shapes[k] or seen[k] <= {_NUMBER, ""} for k in new)
+        if is_labelled or (len(above) > 9 and row == self._remaining()[-1]):
+            least = 0 if is_labelled else 2
+            ratios = [self._sum(row, k, least) for k, own in enumerate(shapes) if own == _NUMBER]
+            if is_labelled and all(ratios) and max(ratios, default=0) > (0 if is_foreign else 1):
+                self._leave_out([row], "a total")
+            elif any(ratios) or (is_labelled and is_foreign and ratios):
+                self._ask(row, "a total")
+
+    def _sum(self, row: int, k: int, least: float) -> float:
+        """If a cell is the sum of those above, and over `least` times the largest, that ratio."""
+        sampled = pa.array(self.rows[own][k] for own in self._remaining() if own <= row)
+        for mark in ".,":
+            *some, value = np.abs(np.nan_to_num(parse(sampled, mark), posinf=0, neginf=0))
+            if value > least * max(some):
+                terms = parse(trimmed(self.grid.cells[k][:row]), mark)[~self.out[:row]]
+                terms = terms[np.isfinite(terms)]
+                if np.isclose(value, abs(terms.sum()), 1e-4 if (terms % 1).any() else 0):
+                    return (ratio := value / np.abs(terms).max()) * (ratio > least)
+        return 0
+
+    def _check_widths(self, used: np.ndarray) -> None:
+        if not used.any():
+            raise InputError(f"The file has no rows below its column names, {listing(self.names)}.")
+        grid, usual = self.grid, len(self.names)
+        width = grid.widths[self.top] if self.top >= 0 else usual
+        is_long = ~self._equal_to([""] * (usual - width), width)
+        # R's row names have no cell in the header. Nor has the rest of a split decimal comma.
+        may_be_r = grid.content.startswith(b'"') or grid.separator != ","
+        is_shifted = may_be_r and width == usual - 1 and is_long[used].any()
+        if is_shifted and len(grid.cells[0].filter(used).unique()) == used.sum():
+            self.names, width, is_long = ["", *self.names[:-1]], usual, False
+        named = max([k + 1 for k, own in enumerate(self.names) if own], default=width)
+        is_odd = is_long | (grid.widths < named) | (grid.widths > usual) | (width > usual)
+        for row in np.flatnonzero(used & is_odd)[:1] + 1:
+            raise InputError(
+                f"Row {row} of the file has {grid.widths[row - 1]} cells, but the header has "
+                f"{width}. Look for a lost cell or a stray {grid.separator!r}, or give "
+                f"skip_rows=[{row}]. If the file has only one column, give separator='\\t'."
+            )
+
+    def _empty_rows(self, empty: np.ndarray) -> None:
+        """One among the respondents is someone who gave no answers, if it was written as such."""
+        if len(self.names) > 1 and (empty & ~self.out).any():
+            used = ~self.out & ~empty
+            if self.grid.content:
+                self.out |= empty & self.grid.empty_lines()
+            else:  # a workbook does not say, but a column that is never blank shows a mere gap
+                complete = (not self._equal_to([""], k)[used].any() for k in range(len(self.names)))
+                self._leave_out(np.flatnonzero(empty & any(complete)), "empty")
+            self._leave_out(range(np.flatnonzero(used)[-1] + 1, len(used)), "empty")
+
+    def _equal_to(self, cells: Any, first: int = 0) -> np.ndarray:
+        """Which rows of the grid have these `cells`, from the column `first` on."""
+        equal = np.ones(len(self.out), bool)
+        for cell, column in zip(cells, self.grid.cells.columns[first:], strict=False):
+            rows = column if equal.all() else column.filter(equal) if equal.any() else column[:0]
+            equal[equal.copy()] = np.array(pc.equal(trimmed(rows), cell))
+        return equal
+
+    def _likeness(self, row: int, others: list[int]) -> tuple[int, int]:
+        """How many cells recur in the `others`, and how many are new where all others recur."""
+        like = unlike = 0
+        for shape, *column in zip(*(self.shapes[own] for own in [row, *others]), strict=True):
+            seen = Counter(filter(None, column))
+            single = sum(count == 1 and own != _NUMBER for own, count in seen.items())
+            like += shape in seen
+            unlike += bool(shape and seen) and shape not in seen and single <= seen.total() / 10
+        return like, unlike
+
+    def _below(self, top: int) -> list[int]:
+        """The rows under a header, without its repeats in joined files."""
+        below = [row for row in self._remaining() if row > top]
+        others = [row for row in below if self.rows[row] != self.rows[top]]
+        return others if others and len(self.rows[top]) > 1 else below
+
+    def _remaining(self) -> list[int]:
+        return [row for row in self.rows if not self.out[row]]
+
+    def _leave_out(self, rows: Any, reason: str) -> None:
+        if rows := [row for row in rows if row not in self.keep and not self.out[row]]:
+            self.out[rows] = True
+            self.notes.append(f"row {listing(row + 1 for row in rows)} ({reason})")
+
+    def _ask(self, row: int, rival: str) -> None:
+        if row not in self.keep:
+            raise InputError(
+                f"Row {row + 1} holds {listing(self.rows[row])}, which could be a respondent or "
+                f"{rival}. Give keep_rows=[{row + 1}] or skip_rows=[{row + 1}]."
+            )
 
 
-def _is_new(rows: Rows, column: int) -> bool:
-    """Whether the last row's cell is the only one of its kind, and so not a category."""
-    *rest, last = (row[column : column + 1] for row in rows.values())
-    return last not in rest
-
-
-def _sums_the_rest(rows: Rows) -> bool:
-    last = rows[next(reversed(rows))]
-    places = [k for k, cell in enumerate(last) if looks_numeric(cell)]
-    if len(rows) <= _LEAST_FOR_A_SUM or not places:
-        return False
-
-    def adds_up(column: int, mark: str) -> bool:
-        total, sofar = readings(last[column]).get(mark, math.nan), []
-        for row in islice(rows.values(), len(rows) - 1):
-            sofar += [readings(cell).get(mark, 0.0) for cell in row[column : column + 1]]
-            if len(sofar) == SAMPLE_ROWS:
-                passed = min(sofar) >= 0 and sum(sofar) > 1.001 * total
-                if passed or not total > 2 * max(sofar):
-                    return False
-        return total > max(sofar, default=0) * 2 and math.isclose(sum(sofar), total, rel_tol=1e-5)
-
-    return any(adds_up(column, mark) for column in places for mark in ".,")
+def _shape(cell: str) -> str:
+    return _NUMBER if NUMERAL.fullmatch(cell) else re.sub(r"\d+", "0", cell.casefold())

@@ -33,7 +33,7 @@ from rrbayes.tabular.frames import as_frame
 _FORMAT, _VERSION = "rrbayes-release", 1
 _DATA, _DESCRIPTION = "data.csv", "noise.json"
 # A spreadsheet runs text that starts like a formula, unless an apostrophe comes first.
-_RISKY_START = r"^(?=[=+\-@\t\r'])"
+_RISKY_START = r"^(?=[=+\-@\t\r'])(?![-+][\d.,]+\Z)"
 _KINDS = {"i": "number", "u": "number", "f": "number", "b": "boolean", "M": "date"}
 
 
@@ -49,11 +49,14 @@ class Release(Summarised):
         The exact law of each masked column.
     categories
         For each masked categorical column, the labels of the codes 1, 2, ...
+    numerals
+        Unmasked columns of text that are written as they stand, and read back as numbers.
     """
 
     data: pd.DataFrame
     noise: dict[str, Noise]
     categories: dict[str, list[Any]]
+    numerals: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
         laws = ReleasedLaws(self.noise)
@@ -125,6 +128,11 @@ class Release(Summarised):
             "name": name,
             "type": _KINDS.get(self.data[name].dtype.kind, "text"),
         }
+        if name in self.numerals:
+            cells = self.data[name].dropna().unique()
+            column["type"] = "number"
+            column["decimal"] = "," if any("," in cell for cell in cells) else "."
+            column["missing"] = sorted(c for c in cells if not any(map(str.isdigit, c)))
         if name in self.noise:
             column["noise"] = self.noise[name].describe()
         if name in self.categories:
@@ -186,7 +194,7 @@ def read_release(folder: str | os.PathLike[str]) -> Release:
             raise ValueError(f"the rows or columns of {_DATA} are not those in {_DESCRIPTION}")
         text.columns = names
         return Release(
-            pd.DataFrame({n: _from_text(text[n], c["type"]) for n, c in columns.items()}),
+            pd.DataFrame({n: _from_text(text[n], c) for n, c in columns.items()}),
             *_laws(description["columns"]),
         )
     except (OSError, ValueError, KeyError, TypeError) as error:
@@ -262,8 +270,10 @@ def _as_text(column: Any) -> pd.Series:
     return column.astype("string").str.replace(_RISKY_START, "'", regex=True)
 
 
-def _from_text(text: Any, kind: str) -> Any:
-    if kind == "number":
+def _from_text(text: Any, column: dict[str, Any]) -> Any:
+    if (kind := column["type"]) == "number":
+        text = text.mask(text.isin(column.get("missing", [])))
+        text = text.str.strip().str.replace(column.get("decimal", "."), ".")
         # Python's parser, unlike the fast one in pandas, gives back the very same floats.
         whole = text.str.fullmatch(r"-?\d+", na=True).all()
         return pd.to_numeric(text, dtype_backend="numpy_nullable") if whole else text.astype(float)

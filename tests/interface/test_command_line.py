@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -84,3 +85,30 @@ def test_risk(survey, printed):
 def test_a_mistake_is_one_message(arguments, message, capsys):
     assert run(arguments) == 1
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("separator", "mark"), [(",", "."), (";", ",")])
+def test_unmasked_columns_go_out_as_typed_and_come_back_as_numbers(separator, mark, printed):
+    typed = {
+        "hours": ["2", f"-2{mark}40", "NA", f"31{mark}5"],
+        "why": ["2,4", "2", "1,2,3", ""],
+        "code": ["007", " a ", "+41", "1e3"],
+    }
+    table = pd.DataFrame(typed).assign(pay=[10, 20, 30, 40])
+    table.to_csv("staff.csv", sep=separator, index=False)
+    printed("mask", "staff.csv", "out", "--noise", f"pay={NOISE}", "--unmasked", *typed)
+    written = pd.read_csv("out/data.csv", dtype=str, keep_default_na=False)
+    assert sorted(written[list(typed)].itertuples(False)) == sorted(
+        zip(*typed.values(), strict=True)
+    )
+    assert sorted(rb.masking.read_release("out").data.hours.dropna()) == [-2.4, 2, 31.5]
+
+
+def test_a_question_about_a_row_names_flags_that_settle_it(survey, printed, capsys):
+    Path("b.csv").write_text(survey.to_csv(index=False) + "Total,,,1\n", encoding="utf-8")
+    assert run(["fit", "b.csv", "answer", *WARNER]) == 1
+    assert "--skip-rows 402" in capsys.readouterr().err
+    found = printed(
+        "fit", "b.csv", "answer", *WARNER, "--skip-rows", "402", "--decimal", "income=."
+    )
+    assert found["tables"] == printed("fit", "survey.csv", "answer", *WARNER)["tables"]
