@@ -50,18 +50,24 @@ def from_text(content: bytes, separator: str | None = None, encoding: str | None
         raise InputError(f"It {fault}. Check its extension, or save it again as CSV in UTF-8")
     if not re.fullmatch("[\t\x1f !#-~]", separator := str(separator or _separator(start))):
         raise InputError(f"separator={separator!r} must be one ASCII character, such as ';'")
-    if f'{separator} "' in start:  # Arrow honours a quote only right after the separator
-        content = re.sub(
-            rb'("[^"]*")|(?<=%s) +(?=")' % re.escape(separator.encode()), rb"\1", content
-        )
+    if "\r\r\n" in start:  # as Python's csv module writes on Windows
+        content = content.replace(b"\r\r\n", b"\r\n")
+    if f'{separator} "' in start or separator == " ":
+        # Arrow honours a quote only right after the separator.
+        spaces = b"(?<=%s) +" % re.escape(separator.encode())
+        content = re.sub(b'("[^"]*")|' + spaces, rb"\1", content)
     end = len(content) - len(content[-999:]) + len(content[-999:].rstrip(b"\r\n"))
     width = max(multimode(len(row) for row in _sample(start, separator) if row[1:]), default=1)
     cells, widths = _split(pa.py_buffer(content)[:end], separator, width, b'"' in content)
     # A stray quote swallows the rows after it, which only a strict reading tells from a long cell.
     line_end, rows = b"\n" if "\n" in start else b"\r", []
     try:
-        if b'"' in content and len(cells) <= content.count(line_end, 0, end):
-            rows.extend(map(len, _records(content.decode("utf-8-sig"), separator, strict=True)))
+        if b'"' in content:
+            has_long_cells = len(cells) <= content.count(line_end, 0, end)
+            checked = (
+                content if has_long_cells else content[: content.rfind(line_end, 0, 2**16) + 1]
+            )
+            rows.extend(map(len, _records(checked.decode("utf-8-sig"), separator, strict=True)))
     except csv.Error as error:
         raise InputError(f"Row {len(rows) + 1} is broken ({error}). Check its quotes") from None
     return Grid(cells, widths, {}, separator, content)
@@ -71,16 +77,18 @@ def from_workbook(content: bytes, sheet: str | None = None) -> Grid:
     with CalamineWorkbook.from_filelike(io.BytesIO(content)) as book:
         opened = (book.get_sheet_by_name(n, load_merged_cells=False) for n in book.sheet_names)
         sheets = {own.name: own.to_python(skip_empty_area=False) for own in opened if own.height}
-    # A few lines without numbers are notes.
-    tables = {
-        name: rows
-        for name, rows in sheets.items()
-        if len(rows) > 20 or sum(any(NUMERAL.fullmatch(str(c)) for c in row) for row in rows) > 1
-    }
+    tables = {name: rows for name, rows in sheets.items() if not _are_notes(rows)}
     columns = list(zip(*one_table(sheets if sheet else tables or sheets, sheet), strict=True))
     text = pa.table({str(k): list(map(as_text, own)) for k, own in enumerate(columns)})
     stored = ({as_text(cell) for cell in own if not isinstance(cell, str)} for own in columns)
     return Grid(text, np.full(len(text), len(columns)), dict(enumerate(stored)))
+
+
+def _are_notes(rows: list[list[Any]]) -> bool:
+    """Whether a sheet is a few lines, with no numbers and no answer given twice."""
+    cells = [str(cell) for row in rows[:21] for cell in row if cell != ""]
+    numeric = sum(any(NUMERAL.fullmatch(str(cell)) for cell in row) for row in rows[:21])
+    return len(rows) <= 20 and numeric < 2 and len(set(cells)) == len(cells)
 
 
 def one_table(tables: dict[str, Any], sheet: str | None) -> Any:
@@ -91,13 +99,14 @@ def one_table(tables: dict[str, Any], sheet: str | None) -> Any:
 
 
 def _separator(start: str) -> str:
-    """The one that gives the most rows one width. Spaces count only after R's quoted row names."""
+    """The one that gives the most rows one width. Spaces count only after R's quoted names."""
     scores = {ONE_COLUMN: 0.25}
-    for separator in "\t;,|" + (" " if re.match('".*\n"[^"]*" ', start) else ""):
+    for separator in "\t;,|" + (" " if re.match('(".*\n)?"[^"]*" ', start) else ""):
         split = [row for row in _sample(start, separator) if len(row) > 1]
-        # With no names to split, such commas are the decimal marks of a single column.
+        # With no names to split, commas may be the decimals or the prose of a single column.
         are_decimals = all(NUMERAL.fullmatch(",".join(row)) for row in split) and '",' not in start
-        if split and not (separator == "," and are_decimals):
+        are_prose = "," not in start.partition("\n")[0] and not re.search(r",[^ ]|, [-\d]", start)
+        if split and not (separator == "," and (are_decimals or are_prose)):
             regular = max(Counter(map(len, split)).values())
             scores[separator] = regular / len(_sample(start, separator))
     return max(scores, key=scores.__getitem__)

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet
 import pyreadstat
 
+from rrbayes.errors import InputError
 from rrbayes.files.grids import one_table
 from rrbayes.files.numerals import Missing, as_text
 from rrbayes.tabular.columns import refuse_cell
@@ -19,21 +20,18 @@ from rrbayes.tabular.columns import refuse_cell
 Columns = list[tuple[Any, tuple[Any, dict[Any, str], str]]]
 
 _NO_ANSWER = re.compile(
-    r"(?i)refus|declin|(n.?t|not) (know|say|sure|appl|ask|answer|choose)|no (answer|opinion|resp)|"
-    r"prefer not|missing|skip|inapp|unsure|unknown|^(dk|n/?a)\b|wei(ß|ss) nicht|keine ang|verweig"
+    r"(?i)refus|declin|(n.?t|not) (know|say|state|appl|ask|answer|choose|judge|tell)|not sure$|"
+    r"no (answer|opinion|resp|sabe)|prefer not|missing|skip|inapp|unknown|^(dk|n/?a)\b|"
+    r"wei(ß|ss) nicht|keine ang|verweig|ne sait"
 )
 # By display format: the origin of the dates, and their unit in seconds.
 _CALENDARS = {
     "%-?t?d": ("1960-01-01", 86400),
     "%-?t[cC]": ("1960-01-01", 1e-3),
     "[AEJS]?DATE|YMDHMS": ("1582-10-14", 1),
-    "Date": ("1970-01-01", 86400),
+    ".*Date": ("1970-01-01", 86400),
     "POSIXct": ("1970-01-01", 1),
 }
-
-
-class _Frame(list):
-    """The columns of a data frame, among whatever else an R workspace holds."""
 
 
 def from_stata(content: bytes, encoding: str | None = None) -> Columns:
@@ -65,26 +63,43 @@ def from_parquet(content: bytes) -> Columns:
 def from_r(reader: str, content: bytes, sheet: str | None = None) -> Columns:
     import rdata
 
-    def frame(columns: dict[str, Any], about: Any) -> Columns:
-        if np.asarray(about["row.names"]).dtype.kind == "U":
-            columns = {"column_1": about["row.names"], **columns}
-        return _Frame((str(k), v if type(v) is tuple else (v, {}, "")) for k, v in columns.items())
-
-    def column(codes: Any, about: Any) -> Any:
-        labels = about["labels"].to_series().items() if "labels" in about else ()
-        return codes, {code: name for name, code in labels}, about["class"][0]
-
-    classes = dict.fromkeys(["data.frame", "tbl_df", "spec_tbl_df", "data.table"], frame)
-    classes |= dict.fromkeys(["Date", "POSIXct", "haven_labelled"], column)
-    classes = {**rdata.conversion.DEFAULT_CLASS_MAP, **classes}
+    classes = _AnyClass(rdata.conversion.DEFAULT_CLASS_MAP)
+    del classes["data.frame"]
     found = getattr(rdata, reader)(BytesIO(content), constructor_dict=classes)
-    named = found if isinstance(found, dict) else {"data": found}
-    tables = {str(k): own for k, own in named.items() if isinstance(own, _Frame)}
-    return one_table(tables, sheet)
+    named = found if reader == "read_rda" else {"data": found}
+    frames = {str(k): own[0] for k, own in named.items() if type(own) is tuple and not own[2]}
+    return one_table(frames, sheet)
+
+
+class _AnyClass(dict):
+    """rdata's constructors, with one for every other class of R: a data frame, or else a column."""
+
+    def get(self, name: str, _: Any = None) -> Any:  # pyright: ignore
+        return super().get(name, self.construct)
+
+    def construct(self, values: Any, about: Any) -> tuple[Any, dict[Any, str], str]:
+        if "row.names" in about:
+            if np.asarray(about["row.names"]).dtype.kind == "U":
+                values = {"column_1": about["row.names"], **values}
+            return (
+                [(str(k), v if type(v) is tuple else (v, {}, "")) for k, v in values.items()],
+                {},
+                "",
+            )
+        labels = about["labels"].to_series().items() if "labels" in about else ()
+        if "haven_labelled_spss" in about["class"]:
+            low, high = about.get("na_range", (np.inf, np.inf))
+            is_missing = np.isin(values, about.get("na_values", [])) | (
+                (values >= low) & (values <= high)
+            )
+            values = np.where(is_missing, np.nan, values)
+        return values, {code: name for name, code in labels}, " ".join(about["class"])
 
 
 def typed(labelled: bool, stored: Any, name: str, missing: Missing, verbatim: bool) -> pd.Series:
     codes, labels, form = stored
+    if np.ndim(codes) > 1 and len(codes := np.ravel(codes)) > len(stored[0]):
+        raise InputError(f"Column {name!r} is a matrix. Split it into columns, and save it again.")
     series = pd.Series(codes, name=name).set_axis(range(1, len(codes) + 1))
     if (held := pd.api.types.infer_dtype(series)) == "decimal":
         series = series.astype(float if series.dropna().abs().max() < 2**53 else "str")
@@ -94,7 +109,8 @@ def typed(labelled: bool, stored: Any, name: str, missing: Missing, verbatim: bo
     if missing.words:
         named = labels or {own: own for own in getattr(series.dtype, "categories", ())}
         refused = compress(named, missing.among(pa.array(map(str, named.values()), "string")))
-        series = series.mask(series.isin([*missing.numbers, *refused]))
+        numbers = missing.numbers.astype("f4" if series.dtype == "f4" else float)
+        series = series.mask(series.isin([*numbers, *refused]))
     for pattern, calendar in _CALENDARS.items():
         if re.match(pattern, form):
             return _dates(series, *calendar)
@@ -137,4 +153,5 @@ def _is_anchored_scale(codes: list[Any], labels: dict[Any, str]) -> bool:
     low = max((code for code in anchors if code <= codes[0]), default=np.nan)
     high = min((code for code in anchors if code >= codes[-1]), default=np.nan)
     is_even = all(low + high - code in anchors for code in anchors if low < code < high)
-    return is_even and abs(low) <= 5 and high <= 11 and len(codes) > codes[-1] - codes[0] - 1
+    gaps = codes[-1] < 7 or codes[-1] - 1 in codes  # one is allowed, but not before a code like 9
+    return is_even and abs(low) <= 5 and high <= 11 and len(codes) > codes[-1] - codes[0] - gaps

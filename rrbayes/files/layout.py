@@ -13,8 +13,10 @@ from rrbayes.errors import InputError, listing
 from rrbayes.files.grids import SAMPLE_ROWS, Grid
 from rrbayes.files.numerals import MARKERS, NUMERAL, Missing, parse, pc, trimmed
 
-_TOTAL = re.compile(r"(\w+ )?(total[se]?|sum(me)?|(ins)?gesamt|totaal|mean|average):?")
+_SUM = re.compile(r"((grand|sub) ?)?(total[se]?|sum(me)?|(ins)?gesamt|totaal):?")
+_MEAN = re.compile(r"(mean|average|median):?")
 _NOTE = re.compile(r"(?i)(sources?|notes?|quelle|fonte|fuente) ?: |[#*]+ |```")
+_SURVEYMONKEY = ("Respondent ID", "Collector ID", "", "")
 _NUMBER = "0"  # the shape of every numeral, as "r0" is that of "r1" and "R22"
 
 
@@ -24,12 +26,15 @@ class Layout:
     def __init__(self, grid: Grid, missing: Missing, top: list, skip: list, keep: list) -> None:
         self.grid, self.keep, self.notes = grid, keep, []
         self.out = np.zeros(len(grid.widths), bool)
-        self.out[[row for row in skip if row < len(self.out)]] = True
+        if beyond := [row + 1 for row in (*top, *skip, *keep) if row >= len(self.out)]:
+            raise InputError(f"The file has no row {listing(beyond)}. Rows count from 1.")
+        self.out[skip] = True
         empty = self._equal_to([""] * grid.cells.num_columns)
         filled = np.flatnonzero(~self.out & ~empty)
-        ends = np.union1d(filled[:SAMPLE_ROWS], filled[-20:]).tolist()
-        if not ends or max([*skip, *keep, 0]) >= len(self.out) or {*top} - {-1, *ends}:
-            raise InputError("The file is empty, or so is a row that an option names.")
+        start = np.searchsorted(filled, top[0] if top else 0)
+        ends = np.union1d(filled[start : start + SAMPLE_ROWS], filled[start:][-20:]).tolist()
+        if not ends or top not in ([], [-1], ends[:1]):
+            raise InputError("header= must be one row, not empty." if top else "The file is empty.")
         text = (trimmed(own.take(ends)).to_pylist() for own in grid.cells.columns)
         self.rows = dict(zip(ends, zip(*text, strict=True), strict=True))
         blanks, cells = {*MARKERS.to_pylist(), *missing.words}, set().union(*self.rows.values())
@@ -37,8 +42,12 @@ class Layout:
         self.shapes = {row: [shape.get(own, "") for own in self.rows[row]] for row in ends}
         self.top = top[0] if top else self._header()
         self.names = list(self.rows.get(self.top) or [""] * grid.cells.num_columns)
-        self._leave_out([row for row in ends if row < self.top and not top], "a title")
+        self._leave_out([row for row in ends if row < self.top], "a title")
         self.out[: self.top + 1] = True
+        if lost := [row + 1 for row in keep if self.out[row]]:
+            raise InputError(
+                f"Row {lost[0]} is skipped or not below the header, so is no respondent."
+            )
         self._extra_headers()
         self._footers()
         self._check_widths(~self.out & ~empty)
@@ -60,74 +69,84 @@ class Layout:
         return found, self.notes
 
     def _header(self) -> int:
-        filled = {row: sum(map(bool, cells)) for row, cells in self.rows.items()}
-        most, widths = max(filled.values()), self.grid.widths
-        top = 0
-        for top, count in filled.items():
-            # A title fills half of the columns at most, or is set apart by its width or a gap.
-            if count == most or (count > most / 2 and widths[top] >= most and top + 1 in filled):
-                break
+        """The first row that names the columns in use, unless the row before it may do so too."""
+        if self._export_headers(first := next(iter(self.rows))):
+            return first
+        filled = {
+            row: {k for k, own in enumerate(cells) if own} for row, cells in self.rows.items()
+        }
+        counts = Counter(k for own in filled.values() for k in own)
+        used = sorted(k for k in counts if counts[k] > len(filled) / 2)
+        # Row names, in the first column, need no name.
+        top = next((row for row in filled if filled[row] >= set(used[1:] or used)), first)
         like, unlike = self._likeness(top, self._below(top))
         for row in [row for row in filled if row < top][-1:]:
-            # R and pandas give their first column, the row names, no name.
-            if like and filled[row] == most - 1 and (widths[row] < most or not self.rows[row][0]):
-                return row
-        if like > unlike or like >= filled[top] / 2 or (top - 1 in filled and not unlike):
+            is_wide = len(filled[row]) > len(used) / 2 and row == top - 1
+            if is_wide or (like and len(filled[row]) >= len(used) - 1 > 0):
+                top, (like, unlike) = row, self._likeness(row, self._below(row))
+        if like > unlike or like >= len(filled[top]) / 2 or (top - 1 in filled and not unlike):
             raise InputError(
                 f"Row {top + 1} holds {listing(self.rows[top])}, which could be column names or a "
-                f"respondent. Give the row of the names, as in header={top + 1}, or else header=0."
+                f"respondent. Give the row of the names, as in header={first + 1}, or header=0."
             )
         return top
 
-    def _extra_headers(self) -> None:
-        """Qualtrics and SurveyMonkey mark theirs, and joined files repeat the first."""
-        for place, row in enumerate(first := self._remaining()[:2]):
-            cells = self.rows[row]
-            if re.match("{.ImportId.:", cells[0]) or (self.names[0], cells[0]) == (
-                "Respondent ID",
-                "",
+    def _export_headers(self, top: int) -> list[int]:
+        """The rows that Qualtrics or SurveyMonkey mark as further headers."""
+        below = [row for row in self._remaining() if row > top][:2]
+        for place, row in enumerate(below):
+            names = (*self.rows.get(top, ())[:2], *self.rows[row][:2])
+            if re.match("{.ImportId.:", self.rows[row][0]) or (
+                names == _SURVEYMONKEY and not place
             ):
-                self._leave_out(first[: place + 1], "the export's further header")
-                self.names = [own or sub for own, sub in zip(self.names, cells, strict=True)]
-        if (
-            self.top >= 0
-            and len(self.names) > 1
-            and not self._likeness(self.top, self._below(self.top))[0]
-        ):
+                return below[: place + 1]
+        return []
+
+    def _extra_headers(self) -> None:
+        self._leave_out(further := self._export_headers(self.top), "the export's further header")
+        for row in further[:1]:
+            self.names = [own or sub for own, sub in zip(self.names, self.rows[row], strict=True)]
+        is_named = self.top >= 0 and len(self.names) > 1
+        if is_named and not self._likeness(self.top, self._below(self.top))[0]:
             self._leave_out(np.flatnonzero(self._equal_to(self.rows[self.top])), "the names again")
-        for row in self._remaining()[:1]:
+        for row in self._remaining()[: not further]:
             like, unlike = self._likeness(row, self._remaining()[1:])
             if not like and unlike > sum(map(bool, self.shapes[row])) / 2:
                 self._ask(row, f"a further header (for the only one, give header={row + 1})")
 
     def _footers(self) -> None:
-        for row in self._remaining()[:0:-1]:
+        for row in self._remaining()[:0:-1][:5]:
+            above = [own for own in self._remaining() if own < row]
             first, *others = filter(None, self.rows[row])
-            like, unlike = self._likeness(row, [own for own in self._remaining() if own < row])
+            like, unlike = self._likeness(row, above)
             is_marked, is_apart = bool(_NOTE.match(first)), row - 1 not in self.rows
             is_short = bool(self.grid.widths[row] < len(self.names))
-            if (others and not is_short) or like or not (is_marked or " " in first):
-                break
-            if (is_marked or is_short) and is_marked + is_short + is_apart + bool(unlike) > 1:
+            is_last = row == self._remaining()[-1]
+            if not is_last or like or (others and not is_short) or not (is_marked or " " in first):
+                self._total(row, above, is_last)
+            elif (is_marked and (is_short or is_apart or unlike)) or (is_short and is_apart):
                 self._leave_out([row], "a note")
             elif is_marked or (is_apart and len(self.names) > 1):
                 self._ask(row, "a note")
-        for row in self._remaining()[1:][-3:]:
-            self._total(row, [self.shapes[own] for own in self._remaining() if own < row])
 
-    def _total(self, row: int, above: list[list[str]]) -> None:
-        shapes, seen = self.shapes[row], list(map(set, zip(*above, strict=True)))
+    def _total(self, row: int, above: list[int], is_last: bool) -> None:
+        shapes = self.shapes[row]
+        seen = list(map(set, zip(*(self.shapes[own] for own in above), strict=True)))
         new = [k for k, shape in enumerate(shapes) if shape not in seen[k]]
-        is_labelled = any(_TOTAL.fullmatch(shapes[k]) for k in new)
-        # A blank where nobody has one, or a word among numbers.
-        is_foreign = any(not shapes[k] or seen[k] <= {_NUMBER, ""} for k in new)
-        if is_labelled or (len(above) > 9 and row == self._remaining()[-1]):
-            least = 0 if is_labelled else 2
-            ratios = [self._sum(row, k, least) for k, own in enumerate(shapes) if own == _NUMBER]
-            if is_labelled and all(ratios) and max(ratios, default=0) > (0 if is_foreign else 1):
-                self._leave_out([row], "a total")
-            elif any(ratios) or (is_labelled and is_foreign and ratios):
-                self._ask(row, "a total")
+        is_sum, is_mean = (any(own.fullmatch(shapes[k]) for k in new) for own in (_SUM, _MEAN))
+        if not (is_sum or is_mean or (is_last and len(above) > 9)):
+            return
+        # A blank where nobody has one, a word among numbers or ids, or a number among words.
+        is_foreign = any(
+            shapes[k] in ("", _NUMBER) or all(_NUMBER in own for own in seen[k] - {""}) for k in new
+        )
+        numeric = [k for k, own in enumerate(shapes) if own == _NUMBER and not is_mean]
+        ratios = [self._sum(row, k, least=0 if is_sum else 2) for k in numeric]
+        adds_up = is_sum and is_last and all(ratios) and max(ratios, default=0) > 1
+        if adds_up and (is_foreign or (new[0] == 0 and len(seen[0]) == len(above))):
+            self._leave_out([row], "a total")
+        elif any(ratios) or (is_foreign and (is_sum or is_mean) and len(shapes) > 1):
+            self._ask(row, "a total")
 
     def _sum(self, row: int, k: int, least: float) -> float:
         """If a cell is the sum of those above, and over `least` times the largest, that ratio."""
@@ -148,8 +167,11 @@ class Layout:
         width = grid.widths[self.top] if self.top >= 0 else usual
         is_long = ~self._equal_to([""] * (usual - width), width)
         # R's row names have no cell in the header. Nor has the rest of a split decimal comma.
-        may_be_r = grid.content.startswith(b'"') or grid.separator != ","
-        is_shifted = may_be_r and width == usual - 1 and is_long[used].any()
+        is_quoted = grid.content.startswith(b'"')
+        is_shifted = (
+            is_long[used].any() if is_quoted else is_long[used].all() and grid.separator in "\t "
+        )
+        is_shifted &= width == usual - 1
         if is_shifted and len(grid.cells[0].filter(used).unique()) == used.sum():
             self.names, width, is_long = ["", *self.names[:-1]], usual, False
         named = max([k + 1 for k, own in enumerate(self.names) if own], default=width)
@@ -157,7 +179,7 @@ class Layout:
         for row in np.flatnonzero(used & is_odd)[:1] + 1:
             raise InputError(
                 f"Row {row} of the file has {grid.widths[row - 1]} cells, but the header has "
-                f"{width}. Look for a lost cell or a stray {grid.separator!r}, or give "
+                f"{width}. Look for a lost name or cell, or a stray {grid.separator!r}, or give "
                 f"skip_rows=[{row}]. If the file has only one column, give separator='\\t'."
             )
 
@@ -186,8 +208,10 @@ class Layout:
         for shape, *column in zip(*(self.shapes[own] for own in [row, *others]), strict=True):
             seen = Counter(filter(None, column))
             single = sum(count == 1 and own != _NUMBER for own, count in seen.items())
-            like += shape in seen
-            unlike += bool(shape and seen) and shape not in seen and single <= seen.total() / 10
+            # A ticked option repeats its column's name.
+            like += shape in seen and not (set(column) == {shape, ""} and _NUMBER not in shape)
+            is_settled = single <= seen.total() / 10 and (_NUMBER in seen or seen.total() > 4)
+            unlike += is_settled and shape not in (*seen, "")
         return like, unlike
 
     def _below(self, top: int) -> list[int]:

@@ -34,7 +34,8 @@ class Missing:
     def among(self, text: Any) -> np.ndarray:
         if not self.words:
             return np.zeros(len(text), bool)
-        return np.array(pc.is_in(pc.utf8_lower(trimmed(text)), pa.array(self.words)))
+        spellings = pa.array([word + end for word in self.words for end in ("", ".0")])
+        return np.array(pc.is_in(pc.utf8_lower(trimmed(text)), spellings))
 
 
 def parse(text: pa.Array, mark: str) -> np.ndarray:

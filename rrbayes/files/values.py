@@ -55,7 +55,7 @@ class Column:
             return None if points else ","
         cell = self.present.filter(matches(self.present, ".*[.,].*"))[0].as_py()
         is_doubted = any(not (own.is_choice and points) for own in commas)
-        if not is_doubted and (points or ("." in cell and separator != ";")):
+        if not is_doubted and separator != ";" and (points or "." in cell):
             return "."
         if not self.verbatim:
             row = self.rows[pc.index(trimmed(self.cells), cell).as_py()]

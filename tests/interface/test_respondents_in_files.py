@@ -42,6 +42,15 @@ def read(tmp_path):
         (f"{HEAD}{BODY}Prefer not to say,,,\n", 21),
         (f"{HEAD}{BODY}Other: my cat,,,\n", 21),
         (f"id,cheated,,pay\n{BODY}", 20),
+        ("answer,\nyes,\nno,\nunsure,call back\nyes,\nno,\n", 5),
+        ("answer,\n1,\n0,\n1,check this\n0,\n", 4),
+        ('"","a"\n"Ann","yes"\n"Bob","no"\n"Cy","no"\n', 3),
+        ("Respondent ID,answer\n1,yes\n,no\n3,yes\n4,no\n", 4),
+        ("id,grade,answer\n1,good,0\n2,poor,1\n3,average,1\n", 3),
+        ("answer\nYes, I did\nNo, I did not\nNo, I did not\n", 3),
+        ("name,Apple,Pear\nAnn,Apple,\nBob,,Pear\nCy,Apple,Pear\n", 3),
+        ("a\r\r\n1\r\r\n0\r\r\n1\r\r\n", 3),
+        ('"a" "b"\n1 "x y"\n0 "z"\n', 2),
         (",age\n0,31\n1,45\n", 2),
         ("grade,n\ngood,10\npoor,30\naverage,20\n", 3),
         ("cheated\nyes\n\nno\nNA\nyes\nno\n", 6),
@@ -64,7 +73,7 @@ def test_odd_respondents_stay(text, rows, read):
         (f"sep=,\n{HEAD}{BODY}", "row 1 (a title)"),
         (f"{HEAD}{BODY}Total,,,21000\n", "row 22 (a total)"),
         (f"{HEAD}{BODY}Total,,610,21000\n\nSource: our survey,,,\n", "row 24 (a note)"),
-        (f"{HEAD}{BODY}Exported by our office\n", "row 22 (a note)"),
+        (f"{HEAD}{BODY}\nExported by our office\n", "row 23 (a note)"),
         (f"{HEAD}{BODY},,,\n,,,\n", "row 22, 23 (empty)"),
         (HEAD + BODY.replace("r9,", f"{HEAD}r9,"), "row 10 (the names again)"),
     ],
@@ -84,11 +93,13 @@ def test_qualtrics_headers_go_however_few_answered(count, read):
 
 
 def test_surveymonkeys_second_header_names_the_options(read):
-    text = "Respondent ID,Which?,,Sex\n,Food,Staff,Response\n1,Food,,f\n2,Food,Staff,m\n"
+    head = "Respondent ID,Collector ID,Which?,,Sex\n,,Food,Staff,Response\n"
+    text = head + "1,9,Food,,f\n2,9,Food,Staff,m\n"
     with pytest.warns(rb.FileWarning, match="row 2"):
         table = read(text)
     assert table.fillna("").to_dict("list") == {
         "Respondent ID": [1, 2],
+        "Collector ID": [9, 9],
         "Which?": ["Food", "Food"],
         "Staff": ["", "Staff"],
         "Sex": ["f", "m"],
@@ -104,6 +115,11 @@ def test_surveymonkeys_second_header_names_the_options(read):
         (f"{HEAD}{BODY},,,21000\n", {"skip_rows=[22]": 20, "keep_rows=[22]": 21}),
         (f"{HEAD}{BODY}\nThank you all,,,\n", {"skip_rows=[23]": 20}),
         ("grade,y\ngood,0\npoor,1\ntotal,1\n", {"skip_rows=[4]": 2, "keep_rows=[4]": 3}),
+        ("loss,n\nsome,1\nnone,0\nsome,1\ntotal,2\n", {"keep_rows=[5]": 4}),
+        ("id,y\np1,yes\np2,no\nTotal,2\n", {"skip_rows=[4]": 2}),
+        ("id,y\np1,1\np2,0\nMean,0.5\nSD,0.7\nN,2\n", {"keep_rows=[4]": 5}),
+        ("y,age\nyes,20\nno,30\nPrefer not to say\n", {"skip_rows=[4]": 2}),
+        ("id;age\n1;20;late\n2;30;\n3;25;\n", {"skip_rows=[2]": 2}),
         ("Wave 1\nage\n31\n45\n", {"header=2": 2, "keep_rows=[2]": 3}),
         (BODY, {"header=0": 20, "header=1": 19}),
         ("yes,male\nno,female\nyes,female\nno,male\n", {"header=0": 4}),
@@ -129,6 +145,25 @@ def test_row_names_from_r(separator, names, read):
     table = read("\n".join(map(separator.join, [[f'"{name}"' for name in names], *rows])))
     assert list(table) == ["column_1", *names]
     assert list(table.y) == [0, 1, 0, 1, 0]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"keep_rows": [1]},
+        {"keep_rows": [5], "skip_rows": [5]},
+        {"header": [3, 4]},
+        {"skip_rows": [99]},
+    ],
+)
+def test_an_option_that_cannot_hold_is_refused(options, read):
+    with pytest.raises(rb.InputError):
+        read(f"Wave 1\n\n{HEAD}{BODY}", **options)
+
+
+def test_a_header_far_down_and_aligned_columns(read):
+    assert len(read("note,,,\n" * 300 + HEAD + BODY * 20, header=301)) == 400
+    assert read("y   age\n1   31\n0   45\n", separator=" ").age.tolist() == [31, 45]
 
 
 def test_a_stray_quote_cannot_swallow_respondents(read):
@@ -195,7 +230,7 @@ def test_files_that_r_wrote():
         rb.read_table(folder / "both.rda")
     assert_frame_equal(rb.read_table(folder / "both.rda", sheet="survey"), table)
     shops = rb.read_table(folder / "both.rda", sheet="shops")
-    assert shops.to_dict("list") == {"column_1": ["north", "south"], "sales": [1.5, 2]}
+    assert shops.fillna(0).to_numpy().tolist() == [["north", 1.5, -1, 2, 1], ["south", 2, 1, 3, 0]]
 
 
 @pytest.mark.parametrize("kind", ["dta", "sav"])
@@ -208,6 +243,9 @@ def test_files_that_r_wrote():
         ({1: "poor", 7: "good", 8: "Don't know", 9: "Refused"}, range(1, 10), False),
         ({1: "huono", 7: "hyvä", 8: "En osaa sanoa", 9: "Kieltäytyi"}, range(1, 10), False),
         ({1: "huono", 5: "hyvä", 9: "Kieltäytyi"}, [1, 2, 3, 4, 5, 9], False),
+        ({1: "Not sure at all", 5: "Very sure"}, range(1, 6), True),
+        ({1: "poor", 9: "good"}, range(1, 10), True),
+        ({1: "huono", 9: "En osaa sanoa"}, [*range(1, 8), 9], False),
         ({0: "None", 9: "Refused"}, range(10), False),
     ],
 )
