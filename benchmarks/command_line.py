@@ -1,5 +1,6 @@
 """A repeated `rrbayes fit`, against the imports that it cannot do without."""
 
+import os
 import subprocess
 import sys
 from functools import partial
@@ -14,6 +15,7 @@ with TemporaryDirectory() as folder:
     random, file = np.random.default_rng(0), Path(folder) / "survey.csv"
     data = {"answer": random.random(2000) < 0.4, "age": random.integers(18, 70, 2000)}
     pd.DataFrame(data).to_csv(file, index=False)
+    os.environ["RRBAYES_CACHE_DIR"] = folder
     design = "warner(p_statement=0.8)"
     commands = {
         "import jax, pandas, formulaic": ["-c", "import jax, pandas, formulaic"],

@@ -14,6 +14,9 @@ from pathlib import Path
 import jax
 import pandas as pd
 
+# Stored programs would hide the cost of compiling. A benchmark that wants them names a folder.
+os.environ.setdefault("RRBAYES_CACHE_DIR", "")
+
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 

@@ -529,10 +529,10 @@ def _(n):
 
 
 def command(arguments, floor, n):
-    """A fresh process each time. The first one compiles, and later ones read JAX's cache."""
+    """A fresh process each time. The first one compiles, and later ones load its programs."""
     data = survey(n)[0] if arguments[0] == "fit" else masked_table(n)[0].round(2)
     path, numbers = saved(data, "csv"), itertools.count()
-    cache = {**os.environ, "JAX_COMPILATION_CACHE_DIR": f"{FOLDER.name}/cache"}
+    cache = {**os.environ, "RRBAYES_CACHE_DIR": f"{FOLDER.name}/cache"}
     run = partial(subprocess.run, check=True, capture_output=True, env=cache, cwd=FOLDER.name)
 
     def ours():

@@ -11,6 +11,7 @@ import pandas as pd
 from rrbayes.core.families import Family
 from rrbayes.errors import InputError, check_integer, check_option
 from rrbayes.notes import warn
+from rrbayes.running.progress import showing
 from rrbayes.survey.default_prior import Layout
 from rrbayes.survey.devices.answers import AnswerMap
 from rrbayes.survey.devices.composites import Evasion
@@ -98,6 +99,7 @@ class Model:
         prior: Literal["weak"] | None = None,
         method: Literal["accelerated", "em"] = "accelerated",
         max_iterations: int | None = None,
+        progress: bool = True,
     ) -> Fit:
         """Maximise the likelihood by EM, with standard errors from Louis's information.
 
@@ -115,6 +117,8 @@ class Model:
             "em" runs Bourke's plain iteration (eq. 3.2-3.3) and keeps `Fit.trace`.
         max_iterations
             By default 200, or 10,000 for plain EM.
+        progress
+            False hides the bar that a long fit shows.
 
         Raises
         ------
@@ -137,11 +141,12 @@ class Model:
         setup = prepared.setup
         if prior is not None:
             setup = setup._replace(prior=Layout(prepared).prior())
-        if self.spec.random is not None:
-            prepared, solution = multilevel.maximum(prepared, setup, max_iterations)
-        else:
-            search = estimation.plain_maximum if method == "em" else estimation.maximum
-            solution = search(prepared, setup, max_iterations)
+        with showing(progress):
+            if self.spec.random is not None:
+                prepared, solution = multilevel.maximum(prepared, setup, max_iterations)
+            else:
+                search = estimation.plain_maximum if method == "em" else estimation.maximum
+                solution = search(prepared, setup, max_iterations)
         fit = Fit(prepared, setup, solution, estimation.judge(prepared, setup, solution))
         for message in report.design_conflicts(fit):
             warn(message)
@@ -159,6 +164,7 @@ class Model:
         chains: int | None = None,
         seed: int | None = None,
         strict: bool = True,
+        progress: bool = True,
     ) -> "Posterior":
         """Draw from the posterior, with the likelihood that `fit` maximises.
 
@@ -182,6 +188,8 @@ class Model:
             The same seed gives the same draws. By default one is drawn, and kept in the result.
         strict
             False returns a failed run, marked as such, for inspection.
+        progress
+            False hides the bar that a long run shows.
 
         Raises
         ------
@@ -197,7 +205,8 @@ class Model:
                 "prevalence(data=census, counts=...)."
             )
         settings = result.Settings(method, draws, chains, seed, strict)
-        posterior = result.Posterior.of(prepare(self.spec, data, counts), priors, settings)
+        with showing(progress):
+            posterior = result.Posterior.of(prepare(self.spec, data, counts), priors, settings)
         for message in report.design_conflicts(posterior):
             warn(message)
         return posterior

@@ -5,11 +5,12 @@ from pathlib import Path
 import jax
 import pytest
 
+from rrbayes.running import store
+
 ROOT = Path(__file__).parent.parent
 
-# Compiling dominates the suite, so workers and reruns share compiled programs.
-jax.config.update("jax_compilation_cache_dir", os.fspath(ROOT / ".pytest_cache" / "jax"))
-jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+# Compiling dominates the suite, so workers and reruns share programs, but not with the user.
+os.environ["RRBAYES_CACHE_DIR"] = os.fspath(ROOT / ".pytest_cache")
 
 
 @pytest.fixture(scope="session")
@@ -21,9 +22,22 @@ def shared():
     return folder
 
 
+@pytest.fixture
+def fetched(monkeypatch):
+    """The names of the programs that had to be compiled or loaded, as they were not at hand."""
+    names, fetch = [], store.fetch
+
+    def noting(identity, *rest):
+        names.append(identity[0][0].__name__)
+        return fetch(identity, *rest)
+
+    monkeypatch.setattr(store, "fetch", noting)
+    return names
+
+
 @pytest.fixture(scope="module", autouse=True)
 def _release_compiled_programs():
-    """Each holds many memory mappings, and the whole suite's would pass the kernel's limit."""
+    """Those of the tests' own `jax.jit`, whose memory mappings would pass the kernel's limit."""
     yield
     jax.clear_caches()
     gc.collect()

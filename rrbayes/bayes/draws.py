@@ -1,6 +1,7 @@
 """Working with draws: mapping a function over them in bounded memory, and their table."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from operator import itemgetter
 from typing import Any
 
@@ -11,14 +12,28 @@ from jax import Array
 from jax.tree_util import Partial
 
 from rrbayes.errors import check_level
+from rrbayes.running.interruption import Pace
+from rrbayes.running.programs import compiled
+from rrbayes.running.progress import Job
 from rrbayes.tables import estimate_table
 
 _CELLS = 2**20
+_FIRST_DRAWS = 8  # in the first call, before their cost is known
 
 
-@jax.jit
-def _each(function: Partial, arguments: tuple[Array, ...]) -> Any:
-    return jax.lax.map(lambda own: function(*own), arguments)
+@compiled
+def _each(function: Partial, arguments: tuple[Array, ...], first: Array, stop: Array) -> Any:
+    """`function` at the draws from `first` to `stop`, in their places among zeros."""
+    at = jax.jit(lambda place: function(*jax.tree.map(itemgetter(place), arguments)))  # traced once
+    blank = jax.tree.map(
+        lambda own: jax.numpy.zeros((len(arguments[0]), *own.shape), own.dtype),
+        at.eval_shape(first),
+    )
+
+    def fill(place: Array, found: Any) -> Any:
+        return jax.tree.map(lambda own, new: own.at[place].set(new), found, at(place))
+
+    return jax.lax.fori_loop(first, stop, fill, blank)
 
 
 def in_batches(
@@ -33,11 +48,24 @@ def in_batches(
     argument for each of `count` draws.
     """
     function, size = jax.device_put(function), int(np.clip(_CELLS // width, 1, 250))
-    for start in range(0, len(points), size):
-        own = points[start : start + size]
-        full = np.resize(own, (size, points.shape[1]))
-        found = _each(function, (full,) if noise is None else (full, noise(size)))
-        yield jax.tree.map(itemgetter(slice(len(own))), jax.device_get(found))
+    pace = Pace(_FIRST_DRAWS)
+    with closing(Job("Computing", "draws", len(points))) as computed:
+        for start in range(0, len(points), size):
+            own, first, pieces = points[start : start + size], 0, []
+            full = np.resize(own, (size, points.shape[1]))
+            arguments = (full,) if noise is None else (full, noise(size))
+            while first < len(own):
+                stop = min(first + pace.steps, len(own))
+                found = _each(function, arguments, np.int64(first), np.int64(stop))
+                pieces.append(jax.tree.map(itemgetter(slice(first, stop)), jax.device_get(found)))
+                pace.took(stop - first)
+                computed.advance(stop - first)
+                first = stop
+            yield _joined(pieces)
+
+
+def _joined(batches: Iterable[Any]) -> Any:
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *batches)
 
 
 def map_draws(
@@ -47,8 +75,7 @@ def map_draws(
     noise: Callable[[int], np.ndarray] | None = None,
 ) -> Any:
     """All of `in_batches`, joined."""
-    batches = in_batches(function, points, width, noise)
-    return jax.tree.map(lambda *parts: np.concatenate(parts), *batches)
+    return _joined(in_batches(function, points, width, noise))
 
 
 def describe(draws: np.ndarray, level: float) -> np.ndarray:

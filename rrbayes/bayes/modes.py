@@ -15,6 +15,8 @@ from scipy import optimize
 
 from rrbayes.bayes.mixture import MOST_MODES, Mixture
 from rrbayes.errors import FitError
+from rrbayes.running.programs import compiled
+from rrbayes.running.progress import job
 
 # A mode with less than e^-15 of the largest one's mass is left out.
 _NEGLIGIBLE = 15.0
@@ -33,7 +35,7 @@ class _Mode(NamedTuple):
         return bool(np.square(np.linalg.solve(self.root, point - self.centre)).sum() < 0.25)
 
 
-@jax.jit
+@compiled
 def _value_and_gradient(log_density: Partial, point: Array) -> Array:
     value, gradient = jax.value_and_grad(log_density)(point)
     return jax.numpy.append(value, gradient)
@@ -44,6 +46,7 @@ def find_modes(log_density: Partial, starts: Iterable[np.ndarray]) -> Mixture:
 
     def cost(point: np.ndarray) -> tuple[float, np.ndarray]:
         found = -np.array(_value_and_gradient(log_density, point))
+        searched.advance()
         return (found[0], found[1:]) if np.isfinite(found).all() else (_HUGE, 0 * point)
 
     modes: list[_Mode] = []
@@ -51,12 +54,13 @@ def find_modes(log_density: Partial, starts: Iterable[np.ndarray]) -> Mixture:
     def is_known(point: np.ndarray) -> bool:
         return any(mode.holds(point) for mode in modes)
 
-    for start in starts:
-        value, point = _climb(cost, start, is_known)
-        floor = max((mode.log_mass - 100 - 10 * len(point) for mode in modes), default=-_HUGE)
-        if -value > floor and not is_known(point):
-            found = _polish(cost, point)
-            modes += [] if is_known(found.centre) else [found]
+    with job("Finding modes", "gradients") as searched:
+        for start in starts:
+            value, point = _climb(cost, start, is_known)
+            floor = max((mode.log_mass - 100 - 10 * len(point) for mode in modes), default=-_HUGE)
+            if -value > floor and not is_known(point):
+                found = _polish(cost, point)
+                modes += [] if is_known(found.centre) else [found]
     if not modes:
         raise FitError("The posterior density is 0 at every starting point. Check the priors.")
     modes.sort(key=lambda mode: -mode.log_mass)

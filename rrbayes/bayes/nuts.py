@@ -5,7 +5,7 @@ cross between modes, and would weigh them by where the chains happened to start.
 """
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -17,13 +17,17 @@ from numpyro.infer import hmc_util
 
 from rrbayes.bayes.mixture import Mixture, times
 from rrbayes.core.solver import select
-from rrbayes.precision import float64
+from rrbayes.running.interruption import Pace, in_threads
+from rrbayes.running.precision import float64
+from rrbayes.running.programs import compiled
+from rrbayes.running.progress import job
 
-# Iterations in one compiled call, so that a longer run does not recompile and can be interrupted.
+# Iterations that one program records, so that a longer run does not recompile.
 BLOCK = 100
 _WINDOWS = (1, 2, 4)  # blocks after which the whitening is learnt again
 # Where this share of jumps is accepted, the mixture already has the posterior's shape.
 _CLOSE = 0.5
+FIRST_LEAPFROGS = 50  # in a chain's first call, before their cost is known
 
 
 class _Position(NamedTuple):
@@ -52,22 +56,69 @@ class Trace(NamedTuple):
     jumped: np.ndarray
 
 
-@jax.jit
+def iterate_block(
+    iterate: Callable[[Any, Array], tuple[Any, Trace]],
+    state: Any,
+    size: int,
+    first: Array,
+    leapfrogs: Array,
+) -> tuple[Any, Trace, Array]:
+    """A block's iterations from the `first`, until it ends or they have taken `leapfrogs` steps."""
+
+    def step(carried: tuple[Any, Trace, Array]) -> tuple[Any, Trace, Array]:
+        state, trace, place = carried
+        state, record = iterate(state, place)
+        return (
+            state,
+            jax.tree.map(lambda own, new: own.at[place].set(new), trace, record),
+            place + 1,
+        )
+
+    def unfinished(carried: tuple[Any, Trace, Array]) -> Array:
+        return (carried[2] < BLOCK) & (carried[1].n_steps.sum() < leapfrogs)
+
+    kinds = float, float, bool, int, bool
+    blank = Trace(jnp.zeros((BLOCK, size)), *(jnp.zeros(BLOCK, kind) for kind in kinds))  # pyright: ignore
+    return jax.lax.while_loop(unfinished, step, (state, blank, first))
+
+
+def whole_block(
+    advance: Callable[..., Any], state: Any, thin: int, pace: Pace, report: Callable[[int], None]
+) -> tuple[Any, Trace]:
+    """Call a compiled `iterate_block` until its block ends.
+
+    Every `thin`th iteration is kept, marked as diverging if any since the last one was.
+    """
+    first, pieces = 0, []
+    while first < BLOCK:
+        state, trace, stop = advance(state, np.int64(first), np.int64(pace.steps))
+        pieces.append(Trace(*(np.asarray(part)[first : int(stop)] for part in trace)))
+        pace.took(pieces[-1].n_steps.sum())
+        report(int(stop) - first)
+        first = int(stop)
+    trace = joined(np.concatenate, pieces)
+    kept = Trace(*(part[thin - 1 :: thin].copy() for part in trace))
+    return state, kept._replace(diverging=trace.diverging.reshape(-1, thin).any(1))
+
+
+@compiled
 def _advance(
     log_density: Partial,
     mixture: Mixture,
     covariance: Array,
-    state: tuple[_Position, tuple[Array, ...]],
-    noise: _Noise,
+    block: _Noise,
     acceptance: Array,
-) -> tuple[tuple[_Position, tuple[Array, ...]], tuple[Array, ...]]:
-    """One block of one chain. The step size adapts toward `acceptance`, unless that is 0."""
+    state: tuple[_Position, tuple[Array, ...]],
+    first: Array,
+    leapfrogs: Array,
+) -> tuple[Any, Trace, Array]:
+    """`iterate_block` for one chain. The step size adapts toward `acceptance`, unless that is 0."""
     kinetic = hmc_util.euclidean_kinetic_energy
     potential = jax.jit(lambda point: -log_density(point))
     leapfrog = hmc_util.velocity_verlet(potential, kinetic)[1]
 
-    def iterate(state: Any, noise: _Noise) -> Any:
-        here, tuner = state
+    def iterate(state: Any, place: Array) -> tuple[Any, Trace]:
+        (here, tuner), noise = state, _Noise(*(own[place] for own in block))
         there = _Position(noise.proposal, *jax.value_and_grad(potential)(noise.proposal))
         old, new = jax.vmap(mixture.log_density)(jnp.stack([here.point, there.point]))
         jumped = noise.threshold < here.potential + old - there.potential - new
@@ -84,9 +135,9 @@ def _advance(
         tuner = select(acceptance > 0, hmc_util.dual_averaging()[1](shortfall, tuner), tuner)
         here = _Position(tree.z_proposal, tree.z_proposal_pe, tree.z_proposal_grad)
         record = tree.z_proposal_energy, tree.diverging, tree.num_proposals, jumped
-        return (here, tuner), (here.point, -here.potential, *record)
+        return (here, tuner), Trace(here.point, -here.potential, *record)
 
-    return jax.lax.scan(iterate, state, noise)
+    return iterate_block(iterate, state, mixture.size, first, leapfrogs)
 
 
 class Chains:
@@ -115,7 +166,6 @@ class Chains:
         self._tune(2 * effort, acceptance)
 
     def draw(self, count: int, thin: int = 1) -> Trace:
-        """Every `thin`th iteration, marked as diverging if any since the last one was."""
         blocks = self._run(-(-count * thin // BLOCK), 0.0, thin)
         return Trace(*(part[:, :count] for part in blocks))
 
@@ -130,24 +180,25 @@ class Chains:
         fixed = jax.device_put((self.log_density, mixture, shape.covariances[0]))
 
         @float64
-        def one_block(chain: int) -> Trace:
-            rng = self.rngs[chain]
-            noise = _Noise(
-                mixture.draw(rng, BLOCK),
-                -rng.standard_exponential(BLOCK),
-                times(shape.inverse_roots[0].T, rng.standard_normal((BLOCK, mixture.size))),
-                rng.integers(2**32, size=(BLOCK, 2), dtype=np.uint32),
-            )
-            found = _advance(*fixed, self.states[chain], noise, np.float64(acceptance))
-            self.states[chain], record = jax.tree.map(np.array, found)
-            trace = Trace(*record)
-            kept = Trace(*(part[thin - 1 :: thin] for part in trace))
-            return kept._replace(diverging=trace.diverging.reshape(-1, thin).any(1))
+        def one_chain(chain: int, report: Callable[[int], None]) -> Trace:
+            rng, pace, traces = self.rngs[chain], Pace(FIRST_LEAPFROGS), []
+            for _ in range(blocks):
+                noise = _Noise(
+                    mixture.draw(rng, BLOCK),
+                    -rng.standard_exponential(BLOCK),
+                    times(shape.inverse_roots[0].T, rng.standard_normal((BLOCK, mixture.size))),
+                    rng.integers(2**32, size=(BLOCK, 2), dtype=np.uint32),
+                )
+                advance = partial(_advance, *fixed, noise, np.float64(acceptance))
+                self.states[chain], trace = whole_block(
+                    advance, self.states[chain], thin, pace, report
+                )
+                traces.append(trace)
+            return joined(np.concatenate, traces)
 
-        chains = range(len(self.rngs))
-        with ThreadPoolExecutor() as pool:
-            rounds = [joined(np.stack, list(pool.map(one_block, chains))) for _ in range(blocks)]
-        return joined(np.hstack, rounds)
+        with job("Sampling", "iterations") as sampled:
+            chains = in_threads(partial(one_chain, report=sampled.advance), range(len(self.rngs)))
+        return joined(np.stack, chains)
 
 
 def joined(join: Callable[[Any], np.ndarray], traces: list[Trace]) -> Trace:

@@ -17,6 +17,7 @@ from rrbayes.bayes.nuts import Chains
 from rrbayes.bayes.wide import WideChains
 from rrbayes.errors import FitError, InputError, check_integer, check_option
 from rrbayes.notes import Concern, Note
+from rrbayes.running.progress import job
 
 Method = Literal["nuts", "laplace", "variational"]
 
@@ -149,6 +150,7 @@ def _accepted(run: Run, settings: Settings) -> Run:
     return run
 
 
+@job("Sampling", "iterations")
 def _by_nuts(
     chains: Chains | WideChains,
     draws: int,

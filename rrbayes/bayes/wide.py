@@ -1,6 +1,5 @@
 """NUTS for posteriors with thousands of coordinates, where no dense picture of them fits."""
 
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, cast
 
@@ -10,42 +9,44 @@ from jax import Array
 from jax.tree_util import Partial
 from numpyro.infer.hmc import hmc
 
-from rrbayes.bayes.nuts import BLOCK, Trace, joined
-from rrbayes.precision import float64
+from rrbayes.bayes.nuts import BLOCK, FIRST_LEAPFROGS, Trace, iterate_block, joined, whole_block
+from rrbayes.running.interruption import Pace, in_threads
+from rrbayes.running.precision import float64
+from rrbayes.running.programs import compiled
+from rrbayes.running.progress import job
 
 _WARM_UP = 500
 
 
-@partial(jax.jit, static_argnames=("warm_up", "thin"))
+@compiled(static=["warm_up"])
 def _advance(
     log_density: Partial,
     start: dict[str, Array],
     key: Array,
     acceptance: Array,
     state: Any,
+    first: Array,
+    leapfrogs: Array,
     warm_up: int,
-    thin: int,
-) -> tuple[Any, tuple[Any, ...]]:
-    """One block of one chain, or without a `state` its first state."""
+) -> Any:
+    """`iterate_block` for one chain, or without a `state` its first state."""
 
     def potential(point: dict[str, Array]) -> Array:
         return -log_density(_flat(point))
 
     begin, step = cast("Any", hmc(potential, algo="NUTS"))
-    first = begin(
+    initial = begin(
         start, warm_up, target_accept_prob=acceptance, dense_mass=[("dense",)], rng_key=key
     )
     if state is None:
-        return first, ()
+        return initial
 
-    def iterate(state: Any, _: None) -> tuple[Any, tuple[Any, ...]]:
-        state, diverging = jax.lax.scan(
-            lambda s, _: ((s := step(s)), s.diverging), state, length=thin
-        )
-        record = state.energy, diverging.any(), state.num_steps, False
-        return state, (_flat(state.z), -state.potential_energy, *record)
+    def iterate(state: Any, _: Array) -> tuple[Any, Trace]:
+        state = step(state)
+        record = state.energy, state.diverging, state.num_steps, np.array(False)
+        return state, Trace(_flat(state.z), -state.potential_energy, *record)  # pyright: ignore
 
-    return jax.lax.scan(iterate, state, length=BLOCK)
+    return iterate_block(iterate, state, len(_flat(start)), first, leapfrogs)
 
 
 def _flat(point: dict[str, Array]) -> Array:
@@ -74,18 +75,19 @@ class WideChains:
         self.acceptance, self.steps = np.float64(acceptance), _WARM_UP * effort
 
     def draw(self, count: int, thin: int = 1) -> Trace:
-        skipped = -(-self.steps // (BLOCK * thin))
+        skipped, kept = -(-self.steps // (BLOCK * thin)) * thin, -(-count * thin // BLOCK)
 
         @float64
         def one_chain(start: dict[str, np.ndarray], seed: int) -> Trace:
             fixed = jax.device_put((self.log_density, start, jax.random.key(seed), self.acceptance))
-            advance = partial(_advance, *fixed, warm_up=self.steps, thin=thin)
-            state, blocks = advance(None)[0], []
-            for _ in range(skipped - (-count // BLOCK)):
-                state, record = advance(state)
-                blocks.append(Trace(*map(np.array, record)))
-            return joined(lambda parts: np.concatenate(parts)[:count], blocks[skipped:])
+            advance = partial(_advance, *fixed, warm_up=self.steps)
+            state, pace, traces = advance(None, None, None), Pace(FIRST_LEAPFROGS), []
+            for block in range(skipped + kept):
+                state, trace = whole_block(advance, state, thin, pace, sampled.advance)
+                if block >= skipped:
+                    traces.append(trace)
+            return joined(lambda parts: np.concatenate(parts)[:count], traces)
 
-        with ThreadPoolExecutor() as pool:
-            seeds = self.rng.integers(2**31, size=len(self.starts))
-            return joined(np.stack, list(pool.map(one_chain, self.starts, seeds)))
+        seeds = self.rng.integers(2**31, size=len(self.starts))
+        with job("Sampling", "iterations", len(seeds) * (skipped + kept) * BLOCK) as sampled:
+            return joined(np.stack, in_threads(one_chain, self.starts, seeds))

@@ -9,7 +9,6 @@ import warnings
 from collections.abc import Sequence
 
 from cyclopts import App, Parameter
-from platformdirs import user_cache_path
 
 from rrbayes.cli.examples import demo, reproduce, show
 from rrbayes.cli.masking import mask, risk, unmask
@@ -21,6 +20,7 @@ app = App(
     help="Statistics on data hidden behind known noise: randomized response and masking.",
     default_parameter=Parameter(negative=()),
     result_action="return_value",
+    suppress_keyboard_interrupt=False,
 )
 for position, command in enumerate([demo, fit, power, mask, risk, unmask, show, reproduce]):
     app.command(command, sort_key=position)
@@ -43,14 +43,15 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
-    # JAX reads these when it is imported. Compiling is most of a first run.
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(user_cache_path("rrbayes") / "jax"))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     # Importing and tracing make many lasting objects, which the collector would keep walking.
     gc.set_threshold(200_000)
-    code = run(sys.argv[1:])
+    try:
+        code = run(sys.argv[1:])
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr, flush=True)
+        os._exit(130)  # an orderly exit would wait for the compiled calls under way
     gc.freeze()
     sys.exit(code)
 

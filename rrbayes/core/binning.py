@@ -5,11 +5,11 @@ Everything here is on the log scale, where the noise adds.
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from rrbayes.core.noise_table import NODES, NoiseTable
+from rrbayes.running.programs import compiled
 
 BINS = 150
 CELLS = 300
@@ -79,7 +79,7 @@ def coarse_cuts(cuts: Array, atoms: Array, noise: NoiseTable, noise_size: Array)
     return choices[jnp.argmax(coarse_enough.at[-1].set(True))]
 
 
-@jax.jit
+@compiled
 def coarsen(bins: Bins, atoms: Array, noise: NoiseTable, noise_size: Array) -> Bins:
     """The bins between the `coarse_cuts`."""
     kept = coarse_cuts(bins.cuts, atoms, noise, noise_size)

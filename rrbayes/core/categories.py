@@ -1,6 +1,5 @@
 """Maximum-likelihood shares of the codes 1 ... k behind masked values."""
 
-from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -10,6 +9,7 @@ from jax import Array
 from rrbayes.core.binning import coarse_cuts, noise_sample_shifts, transition
 from rrbayes.core.noise_table import NoiseTable
 from rrbayes.core.solver import Expansion, maximise
+from rrbayes.running.programs import compiled
 
 
 class CodeShares(NamedTuple):
@@ -19,7 +19,7 @@ class CodeShares(NamedTuple):
     converged: Array
 
 
-@partial(jax.jit, static_argnames="bins")
+@compiled(static=["bins"])
 def code_cuts(codes: Array, noise: NoiseTable, noise_size: Array, bins: int) -> Array:
     """Even cuts in the log of the masked value, covering every code whether it occurs or not."""
     low, high = noise.quantile(jnp.array([1e-4, 1 - 1e-4]))
@@ -27,7 +27,7 @@ def code_cuts(codes: Array, noise: NoiseTable, noise_size: Array, bins: int) -> 
     return cuts[coarse_cuts(cuts, jnp.zeros(1), noise, noise_size)]
 
 
-@jax.jit
+@compiled
 def code_shares(codes: Array, cuts: Array, counts: Array, noise: NoiseTable) -> CodeShares:
     no_cells, atoms, size = jnp.zeros(1), jnp.log(codes), counts.sum()
     chances = transition(cuts, no_cells, atoms, noise)
@@ -50,7 +50,7 @@ def code_shares(codes: Array, cuts: Array, counts: Array, noise: NoiseTable) -> 
     return CodeShares(shares, chances, jnp.sum(errors**2, axis=1), optimum.converged)
 
 
-@jax.jit
+@compiled
 def score_intervals(fit: CodeShares, size: Array, noise_size: Array, z: Array) -> Array:
     """Rows of standard errors, lower limits and upper limits.
 

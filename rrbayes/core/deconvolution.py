@@ -15,6 +15,7 @@ from rrbayes.core import shapes
 from rrbayes.core.binning import CELLS, Bins, cell_edges, noise_sample_shifts, transition
 from rrbayes.core.noise_table import NODES, NoiseTable
 from rrbayes.core.shapes import Bells, Spline
+from rrbayes.running.programs import compiled
 
 _ATOM_LOGIT, _ATOM_VARIANCE = -3.0, 3.0**2
 _RUNGS = 19  # half decades down from the stiffest penalty
@@ -56,7 +57,7 @@ class _Fit(NamedTuple):
     converged: Array
 
 
-@jax.jit
+@compiled
 def deconvolve(bins: Bins, noise: NoiseTable, limits: Array, atoms: Array) -> Deconvolved:
     """Estimate the law of log|y|, given its `limits` [2] and the places of its `atoms`."""
     edges = cell_edges(bins, noise, limits)
@@ -88,7 +89,7 @@ def deconvolve(bins: Bins, noise: NoiseTable, limits: Array, atoms: Array) -> De
     )
 
 
-@jax.jit
+@compiled
 def spread_few(bins: Bins, noise: NoiseTable, limits: Array, atoms: Array) -> Deconvolved:
     """For a handful of values: place each where the noise allows, with no shape assumed."""
     edges = cell_edges(bins, noise, limits)

@@ -3,18 +3,20 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import gammaln
 
+from rrbayes.running.pickling import HoldsFunctions
+
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
 @dataclass(frozen=True)
-class Family:
+class Family(HoldsFunctions):
     """An outcome's law. Every function works element by element on JAX arrays.
 
     Parameters
@@ -43,6 +45,15 @@ class Family:
     match: Callable[[Array, Array], tuple[Array, Array]]
     draw: Callable[[Array, Array, Array], Array]
     scale: str | None = None
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        # A copy of ours would have new functions, and so would be compiled anew.
+        is_ours = FAMILIES.get(self.name) is self
+        return (_named, (self.name,)) if is_ours else super().__reduce_ex__(protocol)
+
+
+def _named(name: str) -> Family:
+    return FAMILIES[name]
 
 
 def _stirling_error(x: Array) -> Array:

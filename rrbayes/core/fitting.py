@@ -15,10 +15,15 @@ from rrbayes.core.solver import (
     MAX_STEPS,
     Expansion,
     Optimum,
+    Search,
+    climb,
     gain_tolerance,
+    is_unfinished,
     leverage,
     maximise,
+    search_from,
     select,
+    summit,
     unstarted,
 )
 
@@ -26,6 +31,7 @@ from rrbayes.core.solver import (
 WEAK = 1.5
 NEAR_RESTARTS = 8
 RESTARTS = 32
+PLAIN_BLOCK = 500
 # Undoing the prior on slopes multiplies no variance by more than this.
 _MOST_UNSHRINKING = 10
 
@@ -119,6 +125,17 @@ class Objective(NamedTuple):
         return Expansion(value + self.log_prior(theta), gradient, information)
 
 
+class Attempts(NamedTuple):
+    """The searches of one fit: from its start and, if that ends weakly, from other points."""
+
+    number: Array  # of those that have ended
+    first: Optimum
+    best: Optimum
+    paused: Search | None  # one that has taken no step stands for none
+    steps: Array  # taken since the last pause
+    done: Array
+
+
 def accelerated_em(
     objective: Objective,
     start: Array,
@@ -127,6 +144,24 @@ def accelerated_em(
     restarts: Array | int = RESTARTS,
 ) -> Optimum:
     """The best maximum found. The likelihood is not concave, so a weak fit is searched again."""
+    return attempt(objective, start, reach, max_steps, restarts, no_attempts(start)).best
+
+
+def no_attempts(start: Array, pausing: bool = False) -> Attempts:
+    zero, nowhere = jnp.int64(0), unstarted(start)
+    return Attempts(zero, nowhere, nowhere, search_from(start) if pausing else None, zero, zero > 0)
+
+
+def attempt(
+    objective: Objective,
+    start: Array,
+    reach: Array,
+    max_steps: Array | int,
+    restarts: Array | int,
+    attempts: Attempts,
+    pause_after: Array | int = 2**62,
+) -> Attempts:
+    """Go on with `accelerated_em`, for `pause_after` steps at most."""
     size = objective.size
     # Quadrature nodes follow the parameters, so the value and its slope agree only to their error.
     slack = 0.0 if objective.problem.structure.random is None else 1e-4
@@ -139,21 +174,34 @@ def accelerated_em(
     )
     restarts = jnp.minimum(restarts, useful)
 
-    def attempt(state: tuple[Array, Optimum, Optimum]) -> tuple[Array, Optimum, Optimum]:
-        number, first, best = state
+    def go_on(state: Attempts) -> Attempts:
+        number, first, best, paused, steps, _ = state
         point = jnp.where(number == 0, start, _restart(number - 1, first, start, reach))
-        found = maximise(objective, objective.place(point), size, reach, max_steps, slack)
+        search = fresh = search_from(objective.place(point))
+        if paused is not None:
+            search = select(paused.best.steps > 0, paused, fresh)
+        steps -= search.best.steps
+        search = climb(
+            objective, search, size, reach, jnp.minimum(max_steps, pause_after - steps), slack
+        )
+        found, steps = summit(search), steps + search.best.steps
         better = (found.value > best.value + 1e4 * gain_tolerance(size)) | ~best.converged
         # A variance spike never converges, so it cannot displace a regular maximum.
-        keep = (number == 0) | (found.converged & better)
-        return number + 1, select(number == 0, found, first), select(keep, found, best)
+        best = select((number == 0) | (found.converged & better), found, best)
+        first = select(number == 0, found, first)
+        done = ~is_weak(first, reach) | (number >= restarts)
+        ended = Attempts(number + 1, first, best, paused and fresh, steps, done)
+        if paused is None:
+            return ended
+        return select(
+            is_unfinished(search, max_steps), state._replace(paused=search, steps=steps), ended
+        )
 
-    def unfinished(state: tuple[Array, Optimum, Optimum]) -> Array:
-        number, first, _ = state
-        return is_weak(first, reach) & (number <= restarts)
-
-    nowhere = unstarted(start)
-    return jax.lax.while_loop(unfinished, attempt, (jnp.int32(0), nowhere, nowhere))[2]
+    return jax.lax.while_loop(
+        lambda state: ~state.done & (state.steps < pause_after),
+        go_on,
+        attempts._replace(steps=jnp.zeros_like(attempts.steps)),
+    )
 
 
 def unshrunk(optimum: Optimum, prior: DefaultPrior) -> tuple[Array, Array]:
@@ -195,9 +243,12 @@ def _restart(number: Array, first: Optimum, start: Array, reach: Array) -> Array
 
 
 def plain_em(
-    objective: Objective, start: Array, reach: Array, max_steps: int
-) -> tuple[Optimum, Array, Array]:
-    """Textbook EM with full M steps: the last point, every iterate and its objective."""
+    objective: Objective, start: Array, reach: Array, max_steps: Array | int
+) -> tuple[Optimum, Array, Array, Array]:
+    """Textbook EM with full M steps, for `PLAIN_BLOCK` iterations at most.
+
+    It gives the last point, the one to go on from, and every iterate with its objective.
+    """
     size = objective.size
 
     def iterate(state: tuple[Optimum, Array, Array, Array]) -> tuple[Optimum, Array, Array, Array]:
@@ -213,8 +264,7 @@ def plain_em(
         )
 
     def unfinished(state: tuple[Optimum, Array, Array, Array]) -> Array:
-        return ~state[0].converged & (state[0].steps < max_steps)
+        return ~state[0].converged & (state[0].steps < jnp.minimum(max_steps, PLAIN_BLOCK))
 
-    first = (unstarted(start), start, jnp.zeros((max_steps, len(start))), jnp.zeros(max_steps))
-    last, _, path, values = jax.lax.while_loop(unfinished, iterate, first)
-    return last, path, values
+    blank = jnp.zeros((PLAIN_BLOCK, len(start))), jnp.zeros(PLAIN_BLOCK)
+    return jax.lax.while_loop(unfinished, iterate, (unstarted(start), start, *blank))

@@ -5,14 +5,12 @@ Legendre polynomials P_0(x) ... P_K(x). Polynomials of the masked value have mea
 triangular linear map of those, so one solve gives every order.
 """
 
-from functools import partial
-
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
 from rrbayes.core.noise_table import NoiseTable
+from rrbayes.running.programs import compiled
 
 CELLS = 1024
 CHUNK = 4096
@@ -28,7 +26,7 @@ def polynomials(x: Array, order: int) -> Array:
     return lax.scan(step, (jnp.zeros_like(x), jnp.ones_like(x)), jnp.arange(order + 1.0))[1]
 
 
-@partial(jax.jit, static_argnames="order")
+@compiled(static=["order"])
 def polynomial_means(x: Array, count: Array, order: int) -> Array:
     """Means of P_0 ... P_order over the first `count` entries of `x`, a cached chunk at a time."""
     chunks = jnp.pad(x, (0, -len(x) % CHUNK)).reshape(-1, CHUNK)
@@ -47,7 +45,7 @@ def polynomial_means(x: Array, count: Array, order: int) -> Array:
     return lax.fori_loop(0, (count + CHUNK - 1) // CHUNK, add_chunk, jnp.zeros(order + 1)) / count
 
 
-@partial(jax.jit, static_argnames="order")
+@compiled(static=["order"])
 def gauss_rule(values: Array, weights: Array, order: int) -> tuple[Array, Array]:
     """Nodes and weights with the same moments as the noise up to `order`, by Lanczos's method."""
     size, mean = order // 2 + 1, weights @ values
@@ -70,7 +68,7 @@ def gauss_rule(values: Array, weights: Array, order: int) -> tuple[Array, Array]
     return mean * (nodes + 1), vectors[0] ** 2
 
 
-@partial(jax.jit, static_argnames="order")
+@compiled(static=["order"])
 def unmasked_means(
     masked: Array, count: Array, rule: tuple[Array, Array], bounds: Array, order: int
 ) -> Array:
@@ -98,14 +96,14 @@ def unmasked_means(
     return solve_triangular(mixing, observed, lower=True)
 
 
-@jax.jit
+@compiled
 def cell_edges(bounds: Array) -> Array:
     """Edges that crowd toward the bounds, as the polynomials' roots do."""
     inner = bounds[0] + (bounds[1] - bounds[0]) * (_unit_edges()[1:-1] + 1) / 2
     return jnp.concatenate([bounds[:1], inner, bounds[1:]])
 
 
-@jax.jit
+@compiled
 def normalised_masses(means: Array) -> tuple[Array, Array]:
     """For each order, the cells' masses with negative ones cut away, and the total they had."""
     at_edges = polynomials(_unit_edges(), len(means))
@@ -115,7 +113,7 @@ def normalised_masses(means: Array) -> tuple[Array, Array]:
     return masses / totals[:, None], totals
 
 
-@jax.jit
+@compiled
 def order_scores(
     masses: Array, bounds: Array, cuts: Array, shares: Array, count: Array, noise: NoiseTable
 ) -> Array:
@@ -129,7 +127,7 @@ def order_scores(
     return jnp.nan_to_num(misfit, nan=jnp.inf) + _ORDER_PENALTY * jnp.arange(len(masses))
 
 
-@jax.jit
+@compiled
 def quantile_correlations(masses: Array, bounds: Array, ordered: Array) -> Array:
     """The paper's `cor.` for each order: its quantiles against the sorted true values."""
     levels = (jnp.arange(len(ordered)) + 0.5) / len(ordered)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +22,13 @@ class Link:
         """The nearest predictors at which no category is rarer than `least`."""
         raised = jnp.maximum(jnp.exp(self.log_probabilities(predictors)), least)
         return self.predictors(raised / raised.sum(1, keepdims=True))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _named, (self.name,)
+
+
+def _named(name: str) -> Link:
+    return next(own for own in (*BINARY_LINKS.values(), MULTINOMIAL, ORDINAL) if own.name == name)
 
 
 def _binary(

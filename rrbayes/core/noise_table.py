@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
+
+from rrbayes.running.programs import compiled
 
 GRID = 4096
 NODES = 128
@@ -54,7 +55,7 @@ class NoiseTable(NamedTuple):
         return index.astype(int), position - index
 
 
-@jax.jit
+@compiled
 def tabulate(values: Array, weights: Array) -> NoiseTable:
     """Share each weight between its two nearest grid points, which keeps the mean of log C."""
     logs, matters = jnp.log(jnp.maximum(values, 1e-12 * (weights @ values))), weights > 1e-14

@@ -17,6 +17,7 @@ from jax.scipy import stats
 from rrbayes.core.binning import Bins, cell_edges, noise_sample_shifts, transition
 from rrbayes.core.noise_table import NoiseTable
 from rrbayes.core.solver import Expansion, Optimum, maximise
+from rrbayes.running.programs import compiled
 
 _TAIL_CELLS, _TAIL_REACH = 48, 60.0  # beyond each end of the data, on the log scale
 _STARTS = 8
@@ -101,7 +102,7 @@ class NormalMixture:
 Family = LogNormal | NormalMixture
 
 
-@jax.jit
+@compiled
 def cells(bins: Bins, noise: NoiseTable) -> tuple[Array, Array]:
     """Cell edges that reach far into both tails, and P(bin | cell)."""
     bulk = cell_edges(bins, noise, jnp.array([-jnp.inf, jnp.inf]))
@@ -134,7 +135,7 @@ def log_posterior(family: Family, data: Grouped, theta: Array) -> Array:
     return log_likelihood(family, theta, data) - jnp.sum((theta / _PRIOR_SD) ** 2) / 2
 
 
-@jax.jit
+@compiled
 def maximum_likelihood(family: Family, data: Grouped, scores: Array) -> Optimum:
     """The best of the family's starts, given sorted, standardised guesses at the true values."""
     objective = partial(log_likelihood, family, data=data)
@@ -148,7 +149,7 @@ def maximum_likelihood(family: Family, data: Grouped, scores: Array) -> Optimum:
     return jax.tree.map(lambda part: part[jnp.argmax(optima.value)], optima)
 
 
-@jax.jit
+@compiled
 def noise_sample_errors(
     family: Family, theta: Array, covariance: Array, data: Grouped, noise: NoiseTable
 ) -> Array:

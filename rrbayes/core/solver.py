@@ -43,7 +43,9 @@ class Optimum(NamedTuple):
         return self.directions @ (self.flat * (vector @ self.directions))
 
 
-class _Search(NamedTuple):
+class Search(NamedTuple):
+    """All that the climb carries from one step to the next."""
+
     best: Optimum
     step: Array | float
     length: Array | float  # the step's largest effect on a linear predictor
@@ -62,9 +64,34 @@ def maximise(
     size: Array | float = 1.0,
     reach: Array | float = 1.0,
     max_steps: Array | int = MAX_STEPS,
-    slack: float = 0.0,
 ) -> Optimum:
-    """Climb from `start`. One call of `expand` serves the whole loop, which keeps compiling short.
+    """The maximum that `climb` reaches from `start`."""
+    return summit(climb(expand, search_from(start), size, reach, max_steps))
+
+
+def search_from(start: Array) -> Search:
+    first = Search(unstarted(start), jnp.zeros_like(start), 0.0, FIRST_RADIUS, False)
+    return jax.tree.map(_strong, first)
+
+
+def is_unfinished(search: Search, max_steps: Array | int) -> Array:
+    return ~search.best.converged & (search.best.steps < max_steps) & (search.radius > 1e-12)
+
+
+def summit(search: Search) -> Optimum:
+    # Newton converges quadratically, so its last step needs no check.
+    return search.best._replace(theta=search.best.theta + search.best.converged * search.step)
+
+
+def climb(
+    expand: Callable[[Array, Array | bool], Expansion],
+    search: Search,
+    size: Array | float,
+    reach: Array | float,
+    max_steps: Array | int,
+    slack: float = 0.0,
+) -> Search:
+    """Go on to `max_steps` in all. One call of `expand` serves the loop, which compiles quickly.
 
     `expand(theta, em)` gives the observed information or, when `em` is true, that of EM's
     surrogate. An objective without hidden states may ignore `em`.
@@ -76,7 +103,7 @@ def maximise(
     """
     tolerance = gain_tolerance(size)
 
-    def advance(search: _Search) -> _Search:
+    def advance(search: Search) -> Search:
         theta, steps = search.best.theta + search.step, search.best.steps + 1
         value, gradient, information = expand(theta, search.em)
         rounding = 1e-14 * (jnp.abs(value) + size) + slack
@@ -99,17 +126,11 @@ def maximise(
         move = jnp.where(saddle, jnp.inf, jnp.where(flat & converged, 0, newton))
         move = jnp.clip(move, -radius / lever, radius / lever)
         best = Optimum(theta, value, curvatures, directions, flat, steps, converged)
-        onward = _Search(best, directions @ move, jnp.abs(move * lever).max(), radius, False)
-        back = _Search(search.best._replace(steps=steps), 0.0, 0.0, search.length / 4, True)
+        onward = Search(best, directions @ move, jnp.abs(move * lever).max(), radius, False)
+        back = Search(search.best._replace(steps=steps), 0.0, 0.0, search.length / 4, True)
         return select(gained, onward, back)
 
-    def unfinished(search: _Search) -> Array:
-        return ~search.best.converged & (search.best.steps < max_steps) & (search.radius > 1e-12)
-
-    first = _Search(unstarted(start), jnp.zeros_like(start), 0.0, FIRST_RADIUS, False)
-    last = jax.lax.while_loop(unfinished, advance, jax.tree.map(_strong, first))
-    # Newton converges quadratically, so its last step needs no check.
-    return last.best._replace(theta=last.best.theta + last.best.converged * last.step)
+    return jax.lax.while_loop(lambda own: is_unfinished(own, max_steps), advance, search)
 
 
 def leverage(directions: Array, reach: Array | float) -> Array:

@@ -14,7 +14,7 @@ from rrbayes.masking.cells import Cells
 from rrbayes.masking.check import Check
 from rrbayes.masking.inputs import check_category_count
 from rrbayes.masking.sample import MaskedSample
-from rrbayes.precision import float64
+from rrbayes.running.precision import float64
 from rrbayes.tables import Summarised, Summary, critical_value, estimate_table
 
 _LEAST_DRAWS = 500

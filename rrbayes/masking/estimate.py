@@ -11,7 +11,7 @@ from rrbayes.masking.inputs import interval, points
 from rrbayes.masking.legendre import legendre_density
 from rrbayes.masking.sample import MaskedSample
 from rrbayes.masking.spline import spline_density
-from rrbayes.precision import float64
+from rrbayes.running.precision import float64
 
 Method = Literal["spline", "legendre"]
 

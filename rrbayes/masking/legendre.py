@@ -22,7 +22,7 @@ from rrbayes.masking.sample import MaskedSample
 from rrbayes.masking.spline import spline_density
 from rrbayes.noise import as_noise
 from rrbayes.notes import remark
-from rrbayes.precision import float64
+from rrbayes.running.precision import float64
 
 _SEARCHED, _HIGHEST = 50, 100
 _PERCENTILES = 99

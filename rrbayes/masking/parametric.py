@@ -18,7 +18,8 @@ from rrbayes.errors import FitError, InputError, check_integer, check_option
 from rrbayes.masking.cells import Cells
 from rrbayes.masking.density import Density
 from rrbayes.masking.sample import MaskedSample
-from rrbayes.precision import float64
+from rrbayes.running.precision import float64
+from rrbayes.running.programs import compiled
 from rrbayes.tables import critical_value, estimate_table
 
 FamilyName = Literal["lognormal", "gamma", "normal_mixture"]
@@ -171,7 +172,7 @@ def outputs_at(family: Family, data: Grouped, edges: Array, theta: Array) -> Out
     return Outputs(family.linked(theta, data), masses.sum(-1).ravel(), jnp.sum(masses * y))
 
 
-@jax.jit
+@compiled
 def _delta_method(
     family: Family, theta: Array, root: Array, data: Grouped, edges: Array
 ) -> tuple[Outputs, Outputs]:
@@ -179,7 +180,7 @@ def _delta_method(
     return outputs, jax.vmap(slope, 1, -1)(root)
 
 
-@jax.jit
+@compiled
 def _log_total(family: Family, theta: Array, data: Grouped) -> Array:
     return jax.nn.logsumexp(parametric.quadrature(family, theta, data, data.edges)[1])
 

@@ -21,7 +21,7 @@ from rrbayes.masking.parametric import (
     subdivide,
 )
 from rrbayes.masking.sample import MaskedSample
-from rrbayes.precision import float64
+from rrbayes.running.precision import float64
 
 _ERROR_DRAWS = 1000
 
@@ -56,6 +56,10 @@ class PosteriorDensity(Density):
         return {"Parameters": self.parameters(level)}
 
 
+def _linked(law: Any, data: Any, theta: jax.Array) -> jax.Array:
+    return law.linked(theta, data)
+
+
 @float64
 def sample_parametric(
     masked: Any,
@@ -88,7 +92,8 @@ def sample_parametric(
     peaks = modes.find_modes(log_density, np.array(law.starts(scores)))
 
     def sorted_by_mean(points: np.ndarray) -> np.ndarray:
-        return np.array(jax.vmap(jax.vmap(lambda theta: law.linked(theta, data)))(points))
+        linked = map_draws(Partial(_linked, law, data), points.reshape(-1, points.shape[-1]))
+        return linked.reshape(*points.shape[:2], -1)
 
     run = sampling.sample(log_density, peaks, settings, watch=sorted_by_mean)
     rng = np.random.default_rng([settings.entropy, 1])

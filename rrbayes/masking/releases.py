@@ -5,12 +5,12 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from rrbayes.drafts import replacing
 from rrbayes.errors import InputError, listing
 from rrbayes.masking.categories import Categories, unmask_categories
 from rrbayes.masking.density import Density
@@ -33,7 +33,7 @@ from rrbayes.tabular.frames import as_frame
 _FORMAT, _VERSION = "rrbayes-release", 1
 _DATA, _DESCRIPTION = "data.csv", "noise.json"
 # A spreadsheet runs text that starts like a formula, unless an apostrophe comes first.
-_RISKY_START = r"^(?=[=+\-@\t\r'])(?![-+][\d.,]+\Z)"
+_RISKY_START = r"^(?=[=+\-@\t\r'])(?![-+][\d.,]*\Z)"
 _KINDS = {"i": "number", "u": "number", "f": "number", "b": "boolean", "M": "date"}
 
 
@@ -96,12 +96,10 @@ class Release(Summarised):
         for name in (column["name"] for column in columns if column["type"] == "text"):
             table[name] = _as_text(table[name])
         table.columns = _as_text(table.columns.to_series())
-        with TemporaryDirectory(dir=folder.parent) as scratch:
-            draft = Path(scratch) / "release"
+        with replacing(folder) as draft:
             draft.mkdir()
             table.to_csv(draft / _DATA, index=False, lineterminator="\r\n")
             (draft / _DESCRIPTION).write_text(text + "\n", encoding="utf-8")
-            draft.rename(folder)
         return folder
 
     def summary(self) -> Summary:

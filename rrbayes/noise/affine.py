@@ -6,7 +6,7 @@ import numpy as np
 
 from rrbayes.errors import InputError
 from rrbayes.noise.laws import Noise
-from rrbayes.precision import float64
+from rrbayes.running.precision import float64
 
 
 class MeanAndSd(NamedTuple):

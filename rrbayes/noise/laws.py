@@ -15,7 +15,7 @@ from scipy import special
 from rrbayes.core.noise_table import NoiseTable, tabulate
 from rrbayes.errors import InputError, check_integer, listing
 from rrbayes.noise.secrecy import secret_uniforms
-from rrbayes.precision import float64
+from rrbayes.running.precision import float64
 
 _ATOMS = 2**15
 _DESCRIBED_PIECES = 256

@@ -12,7 +12,7 @@ from scipy import special
 
 from rrbayes.errors import InputError
 from rrbayes.noise.laws import Noise, UniformMixture, discrete, non_negative
-from rrbayes.precision import float64
+from rrbayes.running.precision import float64
 
 _LEAST_SAMPLE = 30
 _TINY, _HUGE = 1e-30, 1e30

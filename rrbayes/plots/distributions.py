@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, jit, lax
+from jax import Array, lax
 
 from rrbayes.canvas import axes_or_new, literal
 from rrbayes.core.factors import Amount
@@ -13,7 +13,8 @@ from rrbayes.core.families import Family
 from rrbayes.core.likelihood import Problem, linear_predictors, log_prior_state
 from rrbayes.errors import InputError
 from rrbayes.plots import marks
-from rrbayes.precision import float64
+from rrbayes.running.precision import float64
+from rrbayes.running.programs import compiled
 from rrbayes.survey.fitted.fit import Fit
 from rrbayes.survey.moments import Moments
 
@@ -108,7 +109,7 @@ def _text(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:#.3g}"
 
 
-@jit
+@compiled
 def _outcome_density(states: Array, grid: Array, problem: Problem, theta: Array) -> Array:
     """The outcome's density at each of `grid` in each set of states, [states, grid]."""
     outcome, predictors = problem.structure.outcome, linear_predictors(theta, problem)

@@ -3,16 +3,18 @@
 import gzip
 import json
 import os
+import zlib
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
+from rrbayes.drafts import replacing
 from rrbayes.errors import InputError, check_level
 from rrbayes.masking.density import Density
 from rrbayes.saving import densities, results, studies
 from rrbayes.studies.results import Study
 
 _FORMAT, _VERSION = "rrbayes-result", 1
+_DAMAGED = OSError, EOFError, ValueError, zlib.error
 _READERS = {"tables": results.restore, "density": densities.restore, "study": studies.restore}
 
 
@@ -42,11 +44,8 @@ def save(result: Any, path: str | os.PathLike[str], *, level: float | None = Non
         kind, content = "tables", results.describe(result, level)
     document = {"format": _FORMAT, "version": _VERSION, "kind": kind, **content}
     text = json.dumps(document, allow_nan=False, separators=(",", ":")) + "\n"
-    with TemporaryDirectory(dir=path.parent) as scratch:
-        draft = Path(scratch) / path.name
-        with _open(draft, "wb") as file:
-            file.write(text.encode())
-        draft.replace(path)
+    with replacing(path) as draft:
+        draft.write_bytes(gzip.compress(text.encode()) if _is_packed(path) else text.encode())
     return path
 
 
@@ -63,7 +62,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         if document["version"] != _VERSION:
             raise ValueError(f"its format is version {document['version']!r}; upgrade rrbayes")
         return _READERS[document["kind"]](document)
-    except (OSError, EOFError, ValueError, LookupError, TypeError, AttributeError) as error:
+    except (*_DAMAGED, LookupError, TypeError, AttributeError) as error:
         raise InputError(
             f"{path} cannot be loaded as a saved result ({type(error).__name__}: {error}). Give a "
             "file that rb.save wrote; data files open with rb.read_table."
@@ -77,7 +76,7 @@ def check_destination(path: str | os.PathLike[str]) -> Path:
     if os.path.lexists(path):
         try:
             _document(path)
-        except (OSError, EOFError, ValueError):
+        except _DAMAGED:
             raise InputError(
                 f"{path} exists and is not a saved result, so it stays. Choose another name."
             ) from None
@@ -85,15 +84,15 @@ def check_destination(path: str | os.PathLike[str]) -> Path:
 
 
 def _document(path: Path) -> dict[str, Any]:
-    with _open(path, "rb") as file:
+    with (gzip.open if _is_packed(path) else open)(path, "rb") as file:
         document = json.load(file)
     if not isinstance(document, dict) or document.get("format") != _FORMAT:
         raise ValueError(f"it is not marked as {_FORMAT!r}")
     return document
 
 
-def _open(path: Path, mode: str) -> Any:
-    return (gzip.open if path.suffix.lower() == ".gz" else open)(path, mode)
+def _is_packed(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
 
 
 def _as_path(path: Any) -> Path:

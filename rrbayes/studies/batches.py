@@ -3,14 +3,16 @@
 import itertools
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
 from jax import Array
 from jax.experimental.multihost_utils import process_allgather
 
-from rrbayes.precision import float64
+from rrbayes.running.interruption import in_threads
+from rrbayes.running.precision import float64
+from rrbayes.running.programs import compiled
+from rrbayes.running.progress import job
 
 
 def lanes_for(cost: int) -> int:
@@ -25,25 +27,31 @@ def _workers() -> int:
     return max(cores, 2 * jax.local_device_count())
 
 
-@jax.jit
+@compiled
 def _batch(function: Callable[[Array], Array], replicates: Array) -> Array:
     return jax.vmap(function)(replicates)
 
 
 def map_replicates(
-    function: Callable[[Array], Array], replicates: np.ndarray, lanes: int
+    function: Callable[[Array], Array], replicates: np.ndarray, lanes: int, unit: str = "replicates"
 ) -> np.ndarray:
     """`function`, a pytree, at each replicate number. Devices never need each other's results."""
 
     def on_this_host(own: np.ndarray) -> np.ndarray:
         batches = np.resize(own, (-(-len(own) // lanes), lanes)).astype(np.uint32)
         copies = [jax.device_put(function, d) for d in jax.local_devices()[: len(batches)]]
-        run = float64(lambda copy, batch: np.array(_batch(copy, batch)))
-        # The first batch compiles the program, which the others then share.
-        first = run(copies[-1], batches[0])
-        with ThreadPoolExecutor(_workers()) as pool:
-            rest = pool.map(run, itertools.cycle(copies), batches[1:])
-            return np.concatenate([first, *rest])[: len(own)]
+
+        @float64
+        def run(copy: Callable[[Array], Array], place: int) -> np.ndarray:
+            found = np.array(_batch(copy, batches[place]))
+            drawn.advance(min(lanes, len(own) - place * lanes))
+            return found
+
+        with job("Simulating", unit) as drawn:
+            found = in_threads(
+                run, itertools.cycle(copies), range(len(batches)), workers=_workers()
+            )
+        return np.concatenate(found)[: len(own)]
 
     return across_hosts(on_this_host, replicates)
 

@@ -11,6 +11,7 @@ from zipfile import BadZipFile
 import jax
 import numpy as np
 
+from rrbayes.drafts import replacing
 from rrbayes.errors import InputError
 from rrbayes.studies.results import Draws
 
@@ -37,8 +38,8 @@ class Checkpoint:
             self._write(header, json.dumps(wanted | {"edition": EDITION}, indent=1).encode())
             return
         try:
-            stored = json.loads(header.read_text())
-        except ValueError:
+            stored = dict(json.loads(header.read_text()))
+        except (TypeError, ValueError):
             raise self._refusal("its study.json cannot be read") from None
         self.edition = stored.pop("edition", 1)
         for name in {**wanted, **stored}:
@@ -53,7 +54,7 @@ class Checkpoint:
             try:
                 with np.load(BytesIO(path.read_bytes())) as archive:
                     block = Draws(*(archive[name] for name in Draws._fields))
-            except (BadZipFile, EOFError, KeyError, ValueError):
+            except (BadZipFile, EOFError, KeyError, NotImplementedError, OSError, ValueError):
                 raise InputError(
                     f"The checkpoint file {str(path)!r} is damaged. Delete it, and its replicates "
                     "will be run again."
@@ -102,8 +103,8 @@ class Checkpoint:
         """All or nothing, so that a killed study leaves no half-written file under this name."""
         if jax.process_index() == 0:
             self.folder.mkdir(parents=True, exist_ok=True)
-            path.with_suffix(".part").write_bytes(content)
-            path.with_suffix(".part").replace(path)
+            with replacing(path) as draft:
+                draft.write_bytes(content)
 
     def _refusal(self, reason: str) -> InputError:
         return InputError(

@@ -13,6 +13,7 @@ from jax import Array
 
 from rrbayes.core.intervals import Estimates
 from rrbayes.errors import InputError
+from rrbayes.running.pickling import HoldsFunctions
 from rrbayes.studies.estimators import Context, Estimator, Result
 from rrbayes.studies.quantities import STATIC
 from rrbayes.studies.samplers import Sample
@@ -69,7 +70,7 @@ def _checked(function: Function, data: dict[str, Array]) -> dict[str, Array]:
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class _Custom:
+class _Custom(HoldsFunctions):
     function: Function = field(metadata=STATIC)
     names: tuple[str, ...] = field(metadata=STATIC)
     outcome: str | None = field(metadata=STATIC)

@@ -31,6 +31,10 @@ class Result(NamedTuple):
     unsure: Array | bool = False  # whether the estimator's `rerun` must take over
 
 
+def _as_stored(quantity: str, stored: Estimates) -> Estimates:
+    return stored
+
+
 class Estimator(NamedTuple):
     """Functions from a `Sample` to a `Result`, which the runner compiles and maps over replicates.
 
@@ -45,7 +49,7 @@ class Estimator(NamedTuple):
     always: tuple[str, ...] = ()  # the names to report even if the truth does not give them
     # For checkpoints of the first edition: from a quantity's stored estimates to today's, or None
     # if those cannot be had from them.
-    upgrade: Callable[[str, Estimates], Estimates] | None = lambda _, stored: stored
+    upgrade: Callable[[str, Estimates], Estimates] | None = _as_stored
 
 
 class Context(NamedTuple):

@@ -17,6 +17,8 @@ from rrbayes.errors import FitError, InputError, check_level, check_option, list
 from rrbayes.masking import Density, LegendreDensity, raw_moments, unmask
 from rrbayes.masking.inputs import numbers, probabilities
 from rrbayes.noise import Noise, as_noise
+from rrbayes.running.pickling import HoldsFunctions
+from rrbayes.running.progress import job
 from rrbayes.studies.batches import across_hosts
 from rrbayes.studies.grids import labelled, several, sizes
 from rrbayes.studies.results import Draws, Layout, Study
@@ -131,7 +133,7 @@ class _Values:
 
 
 @dataclass(frozen=True)
-class _MaskingScenario:
+class _MaskingScenario(HoldsFunctions):
     labels: dict[str, Any]
     noise: Noise
     n: int
@@ -187,7 +189,13 @@ class _MaskingScenario:
         return pd.DataFrame({"true": true, "masked": masked})
 
     def run(self, replicates: np.ndarray) -> Draws:
-        found = across_hosts(lambda own: np.array([*map(self._replicate, own)]), replicates)
+        def one(number: int) -> np.ndarray:
+            found = self._replicate(number)
+            drawn.advance()
+            return found
+
+        with job("Simulating", "replicates") as drawn:
+            found = across_hosts(lambda own: np.array([*map(one, own)]), replicates)
         truth = found[..., 5] if self.reference is None else np.zeros((len(found), 0))
         return Draws(found[..., :4], found[..., 4].astype(np.int8), truth)
 

@@ -19,7 +19,7 @@ from rrbayes.core.intervals import (
     group_shares,
     mean_device_variance,
 )
-from rrbayes.core.likelihood import Problem, at_answer, linear_predictors, log_prior_state
+from rrbayes.core.likelihood import Leaf, Problem, at_answer, linear_predictors, log_prior_state
 from rrbayes.core.replicates import rebase, take_rows
 from rrbayes.core.solver import Optimum, maximise, select
 from rrbayes.core.steps import DOUBTFUL, is_beaten_by_step
@@ -57,8 +57,8 @@ def maximum_likelihood(context: Context, wald: bool = False) -> Estimator:
         may_step=bool(prepared.step_terms.any()),
         quantities=context.quantities,
         setup=prepared.setup,
-        continuous=jnp.asarray(prepared.continuous),
-        device=jnp.asarray(device_by_setting(context)),
+        continuous=prepared.continuous,
+        device=device_by_setting(context),
         z=critical_value(context.level),
     )
     estimator = Estimator(context.quantities.names, quick, replace(quick, careful=True))
@@ -80,8 +80,8 @@ class _Fitter:
     may_step: bool = field(metadata=STATIC)
     quantities: Quantities
     setup: Setup
-    continuous: Array
-    device: Array
+    continuous: Leaf
+    device: Leaf
     z: float
 
     def __call__(self, sample: Sample) -> Result:

@@ -13,7 +13,7 @@ from scipy import stats
 
 from rrbayes.errors import InputError, check_option, listing
 from rrbayes.model import Model
-from rrbayes.precision import float64
+from rrbayes.running.precision import float64
 from rrbayes.studies.population import Covariates, populate, read_covariates
 from rrbayes.studies.power import Alternative, Plan, check_share
 from rrbayes.studies.setting import Setting

@@ -9,7 +9,7 @@ from jax import Array
 
 from rrbayes.core import estimands
 from rrbayes.core.estimands import Estimand
-from rrbayes.core.likelihood import Problem
+from rrbayes.core.likelihood import Leaf, Problem
 from rrbayes.survey.fitted.natural import outcome_layout
 from rrbayes.survey.prepare import Prepared
 
@@ -25,9 +25,9 @@ class Quantities:
     outcome_names: tuple[str, ...] = field(metadata=STATIC)
     coefficient_names: tuple[str, ...] = field(metadata=STATIC)
     places: tuple[int, ...] = field(metadata=STATIC)  # see `outcome_layout`
-    members: Array  # the named shares' events, then each state of the trait
-    given: Array
-    to_coefficients: Array
+    members: Leaf  # the named shares' events, then each state of the trait
+    given: Leaf
+    to_coefficients: Leaf
 
     @classmethod
     def of(cls, prepared: Prepared) -> "Quantities":
@@ -39,9 +39,9 @@ class Quantities:
             tuple(names),
             tuple(f"{part}: {term}" for part, term in prepared.labels),
             tuple(places.tolist()),
-            jnp.asarray(np.concatenate([own.members for own in events])),
-            jnp.asarray(np.concatenate([own.given for own in events])),
-            jnp.asarray(prepared.to_coefficients),
+            np.concatenate([own.members for own in events]),
+            np.concatenate([own.given for own in events]),
+            prepared.to_coefficients,
         )
 
     @property

@@ -7,9 +7,9 @@ from typing import Any, Protocol
 
 import jax
 import numpy as np
-from tqdm import tqdm
 
 from rrbayes.errors import InputError, check_integer
+from rrbayes.running.progress import job, showing
 from rrbayes.studies.checkpoint import Checkpoint
 from rrbayes.studies.results import Draws, Layout, Study
 
@@ -68,21 +68,24 @@ def run_study(
         )
     grid = repr([(scenario.layout.labels, scenario.layout.rows) for scenario in scenarios])
     store = None if checkpoint is None else Checkpoint(checkpoint, {**facts, "grid": grid})
-    results, hidden = [], not progress or jax.process_index() > 0
-    total = replicates * len(scenarios)
-    with tqdm(total=total, unit=" replicates", delay=2, leave=False, disable=hidden) as bar:
+    results, share = [], -(-replicates * len(scenarios) // jax.process_count())
+    with (
+        showing(progress and jax.process_index() == 0),
+        job("Simulating", "replicates", share) as run,
+    ):
         for number, scenario in enumerate(scenarios):
             draws, done = Draws.empty(scenario.layout, replicates), 0
-            for block in store.blocks(number, scenario) if store else ():
-                done += draws.write(done, block)
-            bar.update(done)
+            with showing(False):  # a few stored replicates are run again, as a check
+                for block in store.blocks(number, scenario) if store else ():
+                    done += draws.write(done, block)
+            run.advance(done // jax.process_count())
             if store and done < replicates:
                 store.check_open_to_more(done)
             for start in range(done, replicates, scenario.block):
                 block = scenario.run(np.arange(start, min(start + scenario.block, replicates)))
                 if store:
                     store.save(number, start, block)
-                bar.update(draws.write(start, block))
+                draws.write(start, block)
             results.append(draws)
     if store and store.is_outdated:
         facts = {**facts, "results": "as stored by rrbayes 0.1, under its priors and intervals"}

@@ -12,6 +12,7 @@ from rrbayes.core import likelihood
 from rrbayes.core.factors import Category
 from rrbayes.core.likelihood import Problem
 from rrbayes.core.replicates import cell_counts, take_rows
+from rrbayes.running.programs import compiled
 from rrbayes.studies.population import Population
 from rrbayes.studies.quantities import STATIC
 from rrbayes.studies.runner import check_rows
@@ -79,7 +80,9 @@ def cell_chances(theta: Array, cells: Problem) -> Array:
     return cells.rows.weight * jnp.exp(likelihood.row_logliks(theta, cells))
 
 
-_chances_at = jax.jit(jax.vmap(cell_chances, (0, None)))
+@compiled
+def _chances_at(thetas: Array, cells: Problem) -> Array:
+    return jax.vmap(cell_chances, (0, None))(thetas, cells)
 
 
 def cell_sampler(population: Population, thetas: np.ndarray) -> CellSampler | None:

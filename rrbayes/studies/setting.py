@@ -12,6 +12,7 @@ from jax import Array
 from rrbayes.core.estimands import Linearised, linearise
 from rrbayes.core.information import expected_information
 from rrbayes.core.likelihood import Problem
+from rrbayes.running.programs import compiled
 from rrbayes.studies.population import Population
 from rrbayes.studies.quantities import Quantities
 from rrbayes.studies.samplers import (
@@ -55,7 +56,7 @@ class Setting:
         return row_sampler(self.population, n)
 
 
-@jax.jit
+@compiled
 def _ingredients(
     theta: Array, quantities: Quantities, people: Problem, sampler: CellSampler | RowSampler | None
 ) -> tuple[Array, Linearised]:

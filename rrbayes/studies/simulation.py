@@ -8,7 +8,7 @@ from typing import Any
 
 from rrbayes.errors import InputError, check_integer, check_level, check_option, listing
 from rrbayes.model import Model
-from rrbayes.precision import float64
+from rrbayes.running.precision import float64
 from rrbayes.studies.bayes import Bayes
 from rrbayes.studies.custom import custom
 from rrbayes.studies.estimators import Context, Estimator, Method, moments

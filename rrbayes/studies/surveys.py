@@ -14,7 +14,8 @@ from jax import Array
 from rrbayes.core.intervals import Estimates
 from rrbayes.core.verdict import Status
 from rrbayes.errors import InputError
-from rrbayes.precision import float64
+from rrbayes.running.precision import float64
+from rrbayes.running.programs import compiled
 from rrbayes.studies.batches import lanes_for, map_replicates
 from rrbayes.studies.estimators import Context, Estimator, Result
 from rrbayes.studies.population import recorded
@@ -67,7 +68,7 @@ class Replicate:
         )
 
 
-@jax.jit
+@compiled
 def _sample(replicate: Replicate, number: Array) -> tuple[Array | None, ...]:
     sample = replicate.sample(number)[0]
     rows = sample.problem.rows
@@ -143,7 +144,8 @@ class SurveyScenario:
             if estimator.rerun is not None and (unsure := own[:, 1] > 0).any():
                 again = replace(self.replicate, estimators=(estimator.rerun,), picks=(picks,))
                 # A boundary magnifies rounding, so these fits keep one program for any `chunk`.
-                found = map_replicates(again, replicates[unsure], max(self._usual_lanes // 16, 1))
+                lanes = max(self._usual_lanes // 16, 1)
+                found = map_replicates(again, replicates[unsure], lanes, "reruns")
                 own[unsure] = found[:, : own.shape[1]]
             tables.append(own[:, 2:].reshape(len(own), count, 4))
             statuses += [own[:, 0]] * count

@@ -12,8 +12,9 @@ from jax import Array
 from jax.scipy.special import logit
 
 from rrbayes.core.factors import Amount
-from rrbayes.core.likelihood import Problem
+from rrbayes.core.likelihood import Leaf, Problem
 from rrbayes.errors import InputError, listing
+from rrbayes.running.programs import compiled
 from rrbayes.studies.quantities import STATIC, Quantities
 
 # A share of 0 or 1 has no finite parameter, so it is moved this far inside.
@@ -38,7 +39,7 @@ class Truth:
     given: tuple[Any, ...]
     quantities: Quantities
     people: Problem
-    real: Array  # which parameters are in the outcome's units
+    real: Leaf  # which parameters are in the outcome's units
 
     def draw(self, key: Array) -> Drawn:
         """Solve for the parameters by Newton's method, which serves every model and scale."""
@@ -102,7 +103,7 @@ def shown(value: Any) -> str:
     return f"{type(value).__name__}({', '.join(given)})"
 
 
-@jax.jit
+@compiled
 def _pilot(truth: Truth, keys: Array) -> Drawn:
     return jax.lax.map(truth.draw, keys)
 
@@ -144,7 +145,7 @@ def read_truth(
     if isinstance(outcome, Amount) and outcome.family.support == "real":
         real[people.part_slices[outcome.part]] = True
     values = tuple(value if is_prior(value) else float(value) for value in given.values())
-    truth = Truth(tuple(given), values, quantities, people, jnp.asarray(real))
+    truth = Truth(tuple(given), values, quantities, people, np.asarray(real))
     keys = jax.random.split(jax.random.key(0), PILOT_DRAWS if truth.is_drawn else 1)
     theta, found, reached, jacobian = map(np.array, _pilot(truth, keys))
     wanted = found[:, [quantities.names.index(name) for name in given]]

@@ -47,6 +47,10 @@ class Prepared:
         """`problem` as JAX arrays. Call it in float64."""
         return jax.device_put(self.problem, may_alias=True)
 
+    def __getstate__(self) -> dict[str, Any]:
+        # Unpickling would round the JAX arrays to float32.
+        return {name: own for name, own in vars(self).items() if name != "on_device"}
+
     @cached_property
     def labels(self) -> pd.MultiIndex:
         pairs = [

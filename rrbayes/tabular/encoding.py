@@ -1,7 +1,6 @@
 """The columns that a formula makes of a table, and the same columns on other rows."""
 
 import math
-import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -10,7 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from formulaic import ModelSpec
-from formulaic.errors import DataMismatchWarning
 
 from rrbayes.errors import FitError, InputError, RRBayesError, listing
 from rrbayes.tabular.columns import Column, in_use
@@ -155,15 +153,16 @@ class Encoding:
                 values.astype(np.int64) if whole and not (np.asarray(values) % 1).any() else values
             )
         try:
-            with np.errstate(all="ignore"), warnings.catch_warnings():
-                warnings.simplefilter("error", DataMismatchWarning)
+            with np.errstate(all="ignore"):
                 table = pd.DataFrame(frame, index=range(rows * copies))
                 computed = {
                     label: factor.evaluate(table, learnt.setdefault(label, {}))
                     for label, factor in self.terms.expressions.items()
                     if not factor.is_column
                 }
+                _check_known(computed, spec)
                 matrix = spec.get_model_matrix(table, context=computed)
+                _check_known(computed, matrix.model_spec)
             values = np.asarray(matrix, float)
         except Exception as error:  # a term is the user's own Python, which may raise anything
             raise InputError(f"The formula '~ {self.terms.text}' fails: {error}") from None
@@ -180,6 +179,15 @@ class Encoding:
     @property
     def variant_count(self) -> int:
         return max(map(len, self.variants.values()), default=1)
+
+
+def _check_known(computed: Mapping[str, Any], spec: Any) -> None:
+    """formulaic only warns of a value outside a term's levels, and codes it as the reference."""
+    for label, (_, state) in spec.encoder_state.items():
+        if label in computed and "categories" in state:
+            values = pd.Series(getattr(computed[label], "__wrapped__", computed[label])).unique()
+            if new := [value for value in values if value not in set(state["categories"])]:
+                raise ValueError(f"{label} has no level {listing(new)}")
 
 
 def _check_levels(terms: Terms, levels: Mapping[str, pd.Index]) -> None:

@@ -268,12 +268,12 @@ def test_every_kind_of_model_approaches_its_fit(case):
     assert posterior.to_arviz(thin=50).log_likelihood["a"].shape == (4, 10, 3000)
 
 
-def test_new_data_of_a_similar_size_do_not_recompile(regression, caplog):
-    repr(regression)
-    frame = integration.regression_survey(np.random.default_rng(1), 240)
-    with jax.log_compiles():
-        repr(REGRESSION.sample(frame, draws=700, chains=3, seed=1))
-    assert "Compiling" not in caplog.text
+def test_new_data_of_a_similar_size_do_not_recompile(fetched):
+    rng = np.random.default_rng(1)
+    repr(REGRESSION.sample(integration.regression_survey(rng, 250), seed=1))
+    fetched.clear()
+    repr(REGRESSION.sample(integration.regression_survey(rng, 240), draws=700, chains=3, seed=1))
+    assert not fetched
 
 
 @pytest.mark.filterwarnings("ignore")

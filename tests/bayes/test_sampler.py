@@ -11,7 +11,7 @@ from rrbayes.bayes.diagnostics import mixing, pareto_smooth
 from rrbayes.bayes.mixture import Mixture
 from rrbayes.bayes.modes import find_modes
 from rrbayes.bayes.sampling import Settings, sample
-from rrbayes.precision import float64
+from rrbayes.running.precision import float64
 
 
 def two_bells(gap, point):

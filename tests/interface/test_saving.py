@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -88,3 +89,28 @@ def test_a_later_version_is_refused(tmp_path):
     (tmp_path / "a.json").write_text('{"format": "rrbayes-result", "version": 2}')
     with pytest.raises(rb.InputError, match="upgrade rrbayes"):
         rb.load(tmp_path / "a.json")
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.json.gz"])
+def test_any_damage_to_a_file_gets_a_clear_error(name, tmp_path):
+    moments = rb.moments({"y": [0, 1, 1]}, "y", rb.designs.direct())
+    content = rb.save(moments, path := tmp_path / name).read_bytes()
+    for cut in range(10, len(content) - 30, 37):
+        for damaged in (content[:cut], content[:cut] + b"\xff" * 20 + content[cut + 20 :]):
+            path.write_bytes(damaged)
+            with pytest.raises(rb.InputError, match="cannot be loaded"):
+                rb.load(path)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="its permissions are lists")
+def test_files_get_the_usual_permissions_and_keep_their_own(tmp_path):
+    moments = rb.moments({"y": [0, 1, 1]}, "y", rb.designs.direct())
+    (usual := tmp_path / "usual").touch()
+    path = rb.save(moments, tmp_path / "a.json")
+    assert path.stat().st_mode == usual.stat().st_mode
+    path.chmod(0o600)
+    (link := tmp_path / "link.json").symlink_to(path)
+    rb.save(moments, link)
+    assert link.is_symlink()
+    assert path.stat().st_mode & 0o777 == 0o600
+    assert len(list(tmp_path.iterdir())) == 3

@@ -205,11 +205,11 @@ def test_the_kernels_run_under_jit_and_vmap():
         np.testing.assert_allclose(rb.unmask(masked, UNIFORM).cdf(x), shares, atol=1e-5)
 
 
-def test_new_data_and_noise_do_not_recompile():
+def test_new_data_and_noise_do_not_recompile(fetched):
     recovered(incomes(500), UNIFORM)
-    compiled = deconvolution.deconvolve._cache_size()
+    fetched.clear()
     rb.unmask(rb.mask(example_2(7001), EIA_NOISE), EIA_NOISE.sample(321), bounds=(0, 90))
-    assert deconvolution.deconvolve._cache_size() == compiled
+    assert "deconvolve" not in fetched
 
 
 def test_results_print_plot_and_pickle(both_signs):

@@ -5,7 +5,7 @@ from scipy import stats
 
 from rrbayes.core.replicates import cell_counts
 from rrbayes.core.small import eigh
-from rrbayes.precision import float64
+from rrbayes.running.precision import float64
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 4, 5])

@@ -187,14 +187,12 @@ def test_row_order_and_relabelled_answers_change_nothing(seed):
     pd.testing.assert_frame_equal(again, table, rtol=1e-6)
 
 
-def test_similar_data_and_new_probabilities_do_not_recompile():
-    from rrbayes.survey.fitted.estimation import _accelerated
-
+def test_similar_data_and_new_probabilities_do_not_recompile(fetched):
     rb.Model("y ~ x", FORCED).fit(regression_survey(0, 5000))
-    before = _accelerated._cache_size()
+    fetched.clear()
     for n, design in [(4500, FORCED), (5800, rb.designs.warner(p_statement=0.9))]:
         rb.Model("y ~ x", design).fit(regression_survey(n, n))
-    assert _accelerated._cache_size() == before
+    assert not fetched
 
 
 def test_the_users_precision_and_data_are_left_alone():

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from rrbayes.errors import InputError, listing
 from rrbayes.noise.secrecy import secret_uniforms
 from rrbayes.notes import remark
+from rrbayes.running.pickling import HoldsFunctions
 from rrbayes.survey.devices.answers import YES_NO, Coding
 from rrbayes.survey.devices.probabilities import (
     Probability,
@@ -234,7 +235,7 @@ class Design(ABC):
         return self._shown()._repr_html_()
 
 
-class Device(Design):
+class Device(Design, HoldsFunctions):
     """A design for one question, given by a rule.
 
     Parameters

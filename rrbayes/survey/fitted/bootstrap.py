@@ -1,23 +1,27 @@
 """The nonparametric bootstrap: refits under resampled weights."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from rrbayes.core.fitting import Objective, Setup, accelerated_em, moment_start, unshrunk
+from rrbayes.core.fitting import Objective, Setup, accelerated_em, unshrunk
 from rrbayes.core.likelihood import Problem
 from rrbayes.core.verdict import Status, verdict
 from rrbayes.errors import FitError, InputError, check_integer, check_level
-from rrbayes.precision import float64
+from rrbayes.running.precision import float64
+from rrbayes.running.programs import compiled
+from rrbayes.running.progress import job
+from rrbayes.survey.fitted.estimation import maximum, start_or_moments, steps_in_a_call
 from rrbayes.survey.fitted.natural import natural_names, natural_values
 from rrbayes.tables import Summarised, Summary, estimate_table
 
 if TYPE_CHECKING:
     from rrbayes.survey.fitted.fit import Fit
+
+_STEPS_OF_A_REFIT = 8
 
 
 @dataclass(frozen=True, repr=False)
@@ -68,9 +72,10 @@ class Bootstrap(Summarised):
         )
 
 
-@jax.jit
+@compiled
 def _refit(
     weights: jax.Array,
+    start: jax.Array,
     problem: Problem,
     setup: Setup,
     continuous: jax.Array,
@@ -79,7 +84,7 @@ def _refit(
     def one(weight: jax.Array) -> tuple[jax.Array, ...]:
         resampled = problem.with_rows(weight=weight)
         objective = Objective.of(resampled, setup)
-        best = accelerated_em(objective, moment_start(resampled, setup), setup.reach)
+        best = accelerated_em(objective, start_or_moments(start, resampled, setup), setup.reach)
         # Percentiles of shrunken slopes would be as biased as those are.
         pull = 0 if objective.prior is None else unshrunk(best, objective.prior)[0]
         return (
@@ -109,14 +114,24 @@ def bootstrap(fit: "Fit", replicates: int, seed: int | None) -> Bootstrap:
     weight, rng = np.asarray(prepared.problem.rows.weight), np.random.default_rng(seed)
     used = int(prepared.problem.used)
     batch = int(np.clip(2**22 // len(weight), 1, 100))
+    refits_in_a_call = steps_in_a_call(prepared.problem) / _STEPS_OF_A_REFIT
+    if jax.default_backend() == "cpu":
+        batch = min(batch, 2 ** int(np.log2(max(refits_in_a_call, 1))))
     names, places, marks = natural_names(prepared)
-    found = []
-    for _ in range(0, replicates, batch):
-        weights = np.zeros((batch, len(weight)))
-        weights[:, :used] = rng.multinomial(fit.n, weight[:used] / fit.n, batch)
-        found.append(_refit(weights, prepared.on_device, fit.setup, prepared.continuous, marks))
+    found, start = [], np.full(fit.n_parameters, np.nan)
+    with job("Bootstrapping", "refits", replicates) as refitted:
+        for done in range(0, replicates, batch):
+            weights = np.zeros((batch, len(weight)))
+            weights[:, :used] = rng.multinomial(fit.n, weight[:used] / fit.n, batch)
+            if batch == 1 and refits_in_a_call < 0.25:
+                # Too long for one call: climb in several, and let that call only judge the top.
+                resampled = replace(prepared, problem=prepared.problem.with_rows(weight=weights[0]))
+                start = maximum(resampled, fit.setup).optimum.theta
+            own = _refit(weights, start, prepared.on_device, fit.setup, prepared.continuous, marks)
+            found.append(jax.tree.map(np.array, own))
+            refitted.advance(min(batch, replicates - done))
     status, natural, theta = (
-        np.array(jnp.concatenate(part))[:replicates] for part in zip(*found, strict=True)
+        np.concatenate(part)[:replicates] for part in zip(*found, strict=True)
     )
     failed = ~np.isin(status, [Status.CONVERGED, Status.BOUNDARY, Status.RUNAWAY])
     if failed.mean() > 0.025:

@@ -19,7 +19,8 @@ from rrbayes.core.intervals import (
 from rrbayes.core.likelihood import Problem
 from rrbayes.core.solver import Optimum
 from rrbayes.core.verdict import JUST_INSIDE, boundary_covariance
-from rrbayes.precision import float64
+from rrbayes.running.precision import float64
+from rrbayes.running.programs import compiled
 from rrbayes.student import Student
 from rrbayes.survey.fitted.sandwich import Sandwich, weighted_scores
 from rrbayes.survey.grouping import between_groups
@@ -31,7 +32,7 @@ Maker = Callable[..., estimands.Estimand]
 _AS_GOOD_AS_NORMAL = 50  # degrees of freedom
 
 
-@partial(jax.jit, static_argnames=("engine", "make", "groups", "least"))
+@compiled(static=["engine", "make", "groups", "least"])
 def _run(
     theta: jax.Array,
     problem: Problem,
@@ -45,7 +46,7 @@ def _run(
     return engine(estimand, theta, problem, groups, least)
 
 
-_boundary_covariance, _unshrunk = jax.jit(boundary_covariance), jax.jit(unshrunk)
+_boundary_covariance, _unshrunk = compiled(boundary_covariance), compiled(unshrunk)
 
 
 def limits_around(centre: Any, margin: Any, estimate: Any) -> tuple[np.ndarray, np.ndarray]:

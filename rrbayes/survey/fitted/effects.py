@@ -13,6 +13,7 @@ from rrbayes.core.information import total_gradients
 from rrbayes.core.intervals import VANISHED
 from rrbayes.core.likelihood import Problem, predictors_inside
 from rrbayes.errors import InputError, check_option, listing
+from rrbayes.running.programs import compiled
 from rrbayes.survey.fitted.delta import DeltaMethod, limits_around
 from rrbayes.survey.fitted.prediction import shares_by_row
 from rrbayes.survey.padding import padded
@@ -144,7 +145,7 @@ class _Side(NamedTuple):
     vanished: np.ndarray
 
 
-@partial(jax.jit, static_argnames="least")
+@compiled(static=["least"])
 def _shares_and_gradient(
     theta: jax.Array, problem: Problem, marks: tuple[jax.Array, jax.Array], least: float
 ) -> tuple[jax.Array, jax.Array]:

@@ -1,23 +1,27 @@
 """Running the engines on a prepared model, and turning their verdict into a result or an error."""
 
 from dataclasses import dataclass
-from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
 
 from rrbayes.core import fitting
-from rrbayes.core.fitting import Objective, Restriction, Setup
+from rrbayes.core.fitting import Attempts, Objective, Restriction, Setup
 from rrbayes.core.likelihood import Problem, linear_predictors, log_prior_state
 from rrbayes.core.solver import MAX_STEPS, Optimum
 from rrbayes.core.steps import DOUBTFUL, is_beaten_by_step
 from rrbayes.core.verdict import Status, is_regular, moves_on_flat, verdict
 from rrbayes.errors import FitError, listing
-from rrbayes.precision import float64
+from rrbayes.running.interruption import Pace
+from rrbayes.running.precision import float64
+from rrbayes.running.programs import compiled
+from rrbayes.running.progress import job
 from rrbayes.survey.contradictions import contradictions
 from rrbayes.survey.prepare import Prepared
 
 MAX_PLAIN_STEPS = 10_000
+_WORK_IN_A_CALL = 1e8  # rows, times the square of the states, times the parameters
 
 
 @dataclass(frozen=True)
@@ -30,26 +34,42 @@ class Solution:
     values: np.ndarray | None = None
 
 
-@jax.jit
+@compiled
 def _accelerated(
-    problem: Problem, setup: Setup, plane: Restriction, start: jax.Array, steps: int, restarts: int
-) -> tuple[Optimum, jax.Array]:
-    objective = Objective.of(problem, setup, plane)
-    start = jax.numpy.where(jax.numpy.isnan(start), fitting.moment_start(problem, setup), start)
-    best = fitting.accelerated_em(objective, start, setup.reach, steps, restarts)
-    return best, best.value - objective.log_prior(best.theta)
+    problem: Problem,
+    setup: Setup,
+    plane: Restriction,
+    start: jax.Array,
+    limits: tuple[int, int],
+    attempts: Attempts | None,
+    pause_after: int,
+) -> tuple[Attempts, jax.Array]:
+    objective, start = Objective.of(problem, setup, plane), start_or_moments(start, problem, setup)
+    attempts = attempts or fitting.no_attempts(start)
+    attempts = fitting.attempt(objective, start, setup.reach, *limits, attempts, pause_after)
+    return attempts, attempts.best.value - objective.log_prior(attempts.best.theta)
 
 
-@partial(jax.jit, static_argnums=2)
-def _plain(
-    problem: Problem, setup: Setup, steps: int
-) -> tuple[Optimum, jax.Array, jax.Array, jax.Array]:
-    objective, start = Objective.of(problem, setup), fitting.moment_start(problem, setup)
-    last, path, values = fitting.plain_em(objective, start, setup.reach, steps)
-    return last, last.value - objective.log_prior(last.theta), path, values
+@compiled
+def _plain(problem: Problem, setup: Setup, start: jax.Array, steps: int) -> tuple[Any, ...]:
+    objective, start = Objective.of(problem, setup), start_or_moments(start, problem, setup)
+    last, *rest = fitting.plain_em(objective, start, setup.reach, steps)
+    return last, last.value - objective.log_prior(last.theta), *rest
 
 
-_verdict, _is_beaten_by_step = jax.jit(verdict), jax.jit(is_beaten_by_step)
+def start_or_moments(start: jax.Array, problem: Problem, setup: Setup) -> jax.Array:
+    return jax.numpy.where(jax.numpy.isnan(start), fitting.moment_start(problem, setup), start)
+
+
+def steps_in_a_call(problem: Problem) -> float:
+    """Roughly how many Newton steps take `CALL_SECONDS` on one core, from the shapes alone."""
+    nodes = getattr(problem.structure.random, "nodes", 0) + 1
+    work = len(problem.rows.weight) * len(problem.log_device) ** 2 * problem.part_slices[-1].stop
+    return _WORK_IN_A_CALL / (work * nodes)
+
+
+_no_attempts = compiled(fitting.no_attempts, static=["pausing"])
+_verdict, _is_beaten_by_step = compiled(verdict), compiled(is_beaten_by_step)
 
 
 @float64
@@ -65,16 +85,38 @@ def maximum(
     size = len(setup.reach)
     plane = plane or Restriction(np.eye(size), np.zeros(size))
     start = np.full(size, np.nan) if start is None else start
-    found = _accelerated(prepared.on_device, setup, plane, start, max_steps or MAX_STEPS, restarts)
-    optimum, loglik = jax.tree.map(np.array, found)
-    return Solution(optimum, float(loglik))
+    pace, limits = Pace(steps_in_a_call(prepared.problem)), (max_steps or MAX_STEPS, restarts)
+    # A small fit is over at once, and compiles faster if it cannot pause.
+    attempts = None if pace.steps > MAX_STEPS else _no_attempts(start, pausing=True)
+    with job("Fitting", "steps") as fitted:
+        while True:
+            pause_after = 2**62 if attempts is None else pace.steps
+            attempts, loglik = _accelerated(
+                prepared.on_device, setup, plane, start, limits, attempts, pause_after
+            )
+            fitted.advance(int(attempts.steps))
+            if attempts.done:
+                return Solution(jax.tree.map(np.array, attempts.best), float(loglik))
+            pace.took(int(attempts.steps))
 
 
 @float64
 def plain_maximum(prepared: Prepared, setup: Setup, max_steps: int | None) -> Solution:
-    found = _plain(prepared.on_device, setup, max_steps or MAX_PLAIN_STEPS)
-    optimum, loglik, path, values = jax.tree.map(np.array, found)
-    return Solution(optimum, float(loglik), path[: optimum.steps], values[: optimum.steps])
+    theta, left = np.full(len(setup.reach), np.nan), max_steps or MAX_PLAIN_STEPS
+    # Each iteration takes a handful of Newton steps.
+    pace, paths, values = Pace(steps_in_a_call(prepared.problem) / 5), [], []
+    with job("Fitting", "iterations") as fitted:
+        while True:
+            found = _plain(prepared.on_device, setup, theta, min(pace.steps, left))
+            last, loglik, theta, path, objectives = jax.tree.map(np.array, found)
+            paths.append(path[: (steps := int(last.steps))])
+            values.append(objectives[:steps])
+            fitted.advance(steps)
+            if last.converged or not (left := left - steps):
+                path = np.concatenate(paths)
+                last = last._replace(steps=np.array(len(path)))
+                return Solution(last, float(loglik), path, np.concatenate(values))
+            pace.took(steps)
 
 
 def holding(rows: np.ndarray, values: np.ndarray) -> Restriction:
@@ -105,7 +147,7 @@ def judge(prepared: Prepared, setup: Setup, solution: Solution) -> Status:
     raise FitError(" ".join([reason, *contradictions(prepared.respondents, prepared.spec.design)]))
 
 
-@jax.jit
+@compiled
 def _state_chances(theta: jax.Array, problem: Problem) -> jax.Array:
     return jax.numpy.exp(log_prior_state(linear_predictors(theta, problem), problem))
 

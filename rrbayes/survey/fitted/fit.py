@@ -12,6 +12,7 @@ from rrbayes.core.fitting import Setup
 from rrbayes.core.verdict import Status
 from rrbayes.errors import InputError
 from rrbayes.notes import Note, warn
+from rrbayes.running.progress import showing
 from rrbayes.survey.fitted import effects, goodness, hypotheses, multilevel, natural, report
 from rrbayes.survey.fitted.bootstrap import Bootstrap, bootstrap
 from rrbayes.survey.fitted.delta import DeltaMethod
@@ -237,9 +238,12 @@ class Fit(Summarised):
         """`coefficients` with profile-likelihood intervals, which hold at a boundary too."""
         return profile_table(self, level)
 
-    def bootstrap(self, replicates: int = 1000, *, seed: int | None = None) -> Bootstrap:
+    def bootstrap(
+        self, replicates: int = 1000, *, seed: int | None = None, progress: bool = True
+    ) -> Bootstrap:
         """Refit to resampled respondents, for percentile intervals."""
-        return bootstrap(self, replicates, seed)
+        with showing(progress):
+            return bootstrap(self, replicates, seed)
 
     @cached_property
     def design_test(self) -> FitTest | None:

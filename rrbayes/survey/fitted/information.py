@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass
 
-import jax
 import numpy as np
 import pandas as pd
 
 from rrbayes.core.fitting import expand_loglik
-from rrbayes.precision import float64
+from rrbayes.running.precision import float64
+from rrbayes.running.programs import compiled
 from rrbayes.survey.prepare import Prepared
 from rrbayes.tables import Summarised, Summary
 
-_louis = jax.jit(expand_loglik)
+_louis = compiled(expand_loglik)
 
 
 @dataclass(frozen=True, repr=False)

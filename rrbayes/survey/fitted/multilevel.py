@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-import jax
 import numpy as np
 import pandas as pd
 from scipy import special
@@ -12,7 +11,9 @@ from rrbayes.core.clusters import cluster_effects, cluster_logliks
 from rrbayes.core.factors import RandomEffects
 from rrbayes.core.solver import Optimum
 from rrbayes.errors import FitError, InputError
-from rrbayes.precision import float64
+from rrbayes.running.precision import float64
+from rrbayes.running.programs import compiled
+from rrbayes.running.progress import job
 from rrbayes.survey.default_prior import GROUP_SD
 from rrbayes.survey.fitted import estimation
 from rrbayes.survey.fitted.estimation import Solution
@@ -29,10 +30,11 @@ MAX_NODES = 250
 _NEARLY_NORMAL = 0.25
 # Values of the sd whose log weight is this far below the greatest are left out of an average.
 _NEGLIGIBLE = 4.0
-_logliks, _effects = jax.jit(cluster_logliks), jax.jit(cluster_effects)
+_logliks, _effects = compiled(cluster_logliks), compiled(cluster_effects)
 
 
 @float64
+@job("Fitting", "steps")
 def maximum(prepared: Prepared, setup: "Setup", max_steps: int | None) -> tuple[Prepared, Solution]:
     """The maximum, with as many nodes as it takes for twice as many to change nothing."""
     start = None
@@ -53,6 +55,7 @@ def maximum(prepared: Prepared, setup: "Setup", max_steps: int | None) -> tuple[
         prepared, start = finer, theta if solution.optimum.converged else None
 
 
+@job("Profiling", "steps")
 def group_sd(fit: "Fit", level: float) -> pd.DataFrame:
     place = fit.prepared.problem.part_slices[_random(fit.prepared).sds[0]].start
     estimate, se, *ends = fit.coefficient_table(level=level).iloc[place]
@@ -65,6 +68,7 @@ def group_sd(fit: "Fit", level: float) -> pd.DataFrame:
 
 
 @float64
+@job("Profiling", "steps")
 def group_effects(fit: "Fit", level: float) -> pd.DataFrame:
     prepared = fit.prepared
     place = prepared.problem.part_slices[_random(prepared).sds[0]].start

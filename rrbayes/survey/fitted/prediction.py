@@ -19,6 +19,7 @@ from rrbayes.core.likelihood import (
 )
 from rrbayes.core.verdict import NEGLIGIBLE
 from rrbayes.errors import InputError, check_level, check_option
+from rrbayes.running.programs import compiled
 from rrbayes.survey.fitted.delta import DeltaMethod
 from rrbayes.survey.fitted.natural import as_table, device_variance
 from rrbayes.survey.padding import in_pieces
@@ -81,7 +82,7 @@ def shares_by_row(
     return top.sum(1) / bottom.sum(1)
 
 
-@partial(jax.jit, static_argnames="least")
+@compiled(static=["least"])
 def _row_shares(
     theta: jax.Array, problem: Problem, members: jax.Array, given: jax.Array, least: float
 ) -> Linearised:

@@ -7,6 +7,7 @@ import pandas as pd
 from scipy import optimize
 
 from rrbayes.errors import FitError
+from rrbayes.running.progress import job
 from rrbayes.survey.fitted.estimation import holding, maximum
 from rrbayes.survey.fitted.hypotheses import check_likelihood
 from rrbayes.tables import critical_value
@@ -21,7 +22,12 @@ _HORIZON = 100.0
 def profile_table(fit: "Fit", level: float) -> pd.DataFrame:
     check_likelihood(fit)
     table, z = fit.coefficient_table(level=level), critical_value(level)
-    table[["lower", "upper"]] = [limits(fit, j, se, z) for j, se in enumerate(table["se"])]
+    found = []
+    with job("Profiling", "coefficients", len(table)) as profiled:
+        for place, se in enumerate(table["se"]):
+            found.append(limits(fit, place, se, z))
+            profiled.advance()
+    table[["lower", "upper"]] = found
     return table
 
 

@@ -14,7 +14,8 @@ from rrbayes.core.likelihood import Problem
 from rrbayes.core.verdict import headings
 from rrbayes.errors import InputError, listing
 from rrbayes.notes import Concern, Note, remark
-from rrbayes.precision import float64
+from rrbayes.running.precision import float64
+from rrbayes.running.programs import compiled
 from rrbayes.survey.contradictions import contradictions
 from rrbayes.survey.fitted.design_fit import misfit_facts, misfit_notes
 from rrbayes.survey.fitted.effects import trait_covariates
@@ -28,7 +29,7 @@ from rrbayes.tables import Summary
 if TYPE_CHECKING:
     from rrbayes.survey.fitted.fit import Fit
 
-_neutral_start = jax.jit(neutral_start)
+_neutral_start = compiled(neutral_start)
 
 
 def vanished_states(fit: "Fit") -> np.ndarray:
@@ -170,7 +171,7 @@ def summary(fit: "Fit", level: float) -> Summary:
     return Summary("Randomized-response fit", facts, tables, fit.notes)
 
 
-@jax.jit
+@compiled
 def _along(path: jax.Array, problem: Problem, marks: tuple[jax.Array, ...]) -> jax.Array:
     return jax.lax.map(lambda theta: natural_values(theta, problem, *marks), path)
 

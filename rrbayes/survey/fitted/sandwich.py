@@ -1,22 +1,22 @@
 """Design-based covariance of a fit's parameters, from its respondents' scores."""
 
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
-import jax
 import numpy as np
 
 from rrbayes import student
 from rrbayes.core.information import device_score_covariance, scores_at
-from rrbayes.precision import float64
+from rrbayes.running.precision import float64
+from rrbayes.running.programs import compiled
 from rrbayes.student import Student
 from rrbayes.survey.padding import padded
 from rrbayes.survey.prepare import Prepared
 from rrbayes.survey.variance import Sample
 
-_scores = jax.jit(scores_at, static_argnums=2)
-_device = partial(jax.jit, static_argnums=(2, 3))(device_score_covariance)
+_scores = compiled(scores_at, static=["least"])
+_device = compiled(device_score_covariance, static=["corners", "least"])
 # Units that hold less than this share of any quantity's variance cannot change its interval.
 _NEGLIGIBLE = 0.03
 

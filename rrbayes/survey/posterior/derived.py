@@ -15,7 +15,7 @@ from rrbayes.core import estimands
 from rrbayes.core.likelihood import Problem, linear_predictors
 from rrbayes.core.reweighting import WINDOWS, pool_size
 from rrbayes.errors import InputError
-from rrbayes.precision import float64
+from rrbayes.running.precision import float64
 from rrbayes.survey.fitted.effects import Comparison, Kind, counterfactual, effect_index
 from rrbayes.survey.fitted.prediction import shares_by_row
 from rrbayes.survey.padding import padded

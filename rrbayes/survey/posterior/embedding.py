@@ -13,6 +13,7 @@ from numpyro.distributions import ImproperUniform, constraints
 from rrbayes.core import estimands
 from rrbayes.core.likelihood import linear_predictors, log_joint, marginalise
 from rrbayes.errors import InputError, listing
+from rrbayes.running.precision import numpy_rules
 from rrbayes.survey.posterior.inference import Target
 from rrbayes.survey.posterior.priors import coefficient_names
 
@@ -38,6 +39,7 @@ class NumPyroModel:
         respondents = self.target.prepared.respondents
         return np.arange(len(respondents.frame))[respondents.kept]
 
+    @numpy_rules()
     def __call__(self, coefficients: Any = None, *, offset: Any = None) -> Array:
         """Add the likelihood to the model, and return the coefficients.
 

@@ -18,7 +18,8 @@ from rrbayes.core import priors
 from rrbayes.core.fitting import Setup
 from rrbayes.core.likelihood import Problem
 from rrbayes.core.priors import Prior
-from rrbayes.precision import float64
+from rrbayes.running.precision import float64
+from rrbayes.running.programs import compiled
 from rrbayes.survey.identification import check_identified
 from rrbayes.survey.posterior.priors import Priors, read_priors
 from rrbayes.survey.prepare import Prepared
@@ -82,7 +83,7 @@ class Target:
         return run, np.hstack([theta, run.flat[:, len(start) :]])
 
 
-@jax.jit
+@compiled
 def _locate(prior: Prior, problem: Problem, setup: Setup, offsets: Array) -> tuple[Prior, Array]:
     prior, first = prior.located(problem, setup)
     return prior, jnp.vstack([first, jax.vmap(prior.start)(prior.default.centre + offsets)])

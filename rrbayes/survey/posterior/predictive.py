@@ -15,7 +15,7 @@ from rrbayes.core import likelihood
 from rrbayes.core.likelihood import Problem
 from rrbayes.core.replicates import take_rows
 from rrbayes.errors import InputError, check_integer
-from rrbayes.precision import float64
+from rrbayes.running.precision import float64
 from rrbayes.survey.padding import capacity_for, padded
 from rrbayes.survey.populations import MAX_GROUPS, Population
 from rrbayes.survey.prepare import Prepared

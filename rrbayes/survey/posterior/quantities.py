@@ -16,7 +16,7 @@ from rrbayes.core.estimands import Estimand
 from rrbayes.core.likelihood import Problem, linear_predictors, row_logliks
 from rrbayes.core.replicates import take_rows
 from rrbayes.core.reweighting import WINDOWS, bootstrap_weights, pool_size
-from rrbayes.precision import float64
+from rrbayes.running.precision import float64
 from rrbayes.survey.fitted.natural import outcome_layout
 from rrbayes.survey.fitted.prediction import request, shares_by_row
 from rrbayes.survey.padding import in_pieces

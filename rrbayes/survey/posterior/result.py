@@ -14,7 +14,7 @@ from rrbayes.bayes.draws import map_draws, posterior_table
 from rrbayes.bayes.sampling import Run, Settings
 from rrbayes.errors import InputError, check_level
 from rrbayes.notes import Note
-from rrbayes.precision import float64
+from rrbayes.running.precision import float64
 from rrbayes.survey.fitted.design_fit import FitTest, design_test
 from rrbayes.survey.fitted.effects import Kind, marginal_comparisons, stated_comparison
 from rrbayes.survey.moments import unconstrained

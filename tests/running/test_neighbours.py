@@ -3,6 +3,7 @@
 import importlib.metadata
 import subprocess
 import sys
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
@@ -86,3 +87,53 @@ def test_a_jaxlib_that_sums_wrongly_is_refused(monkeypatch):
 
 def test_the_version_is_the_installed_one():
     assert rb.__version__ == importlib.metadata.version("rrbayes")
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        jax.numpy_rank_promotion("raise"),
+        jax.numpy_dtype_promotion("strict"),
+        jax.debug_nans(True),
+        jax.transfer_guard("disallow"),
+    ],
+)
+def test_strict_settings_of_jax_break_nothing(setting):
+    model = rb.Model("y ~ x", FORCED, outcome="years ~ y", family="poisson", link="cloglog")
+    data = regression_survey(0, 300).assign(years=np.arange(300) % 4)
+    with setting:
+        found = model.fit(data).by_state()
+    pd.testing.assert_frame_equal(found, model.fit(data).by_state())
+
+
+def test_threads_leave_the_warning_filters_alone():
+    data, model = regression_survey(0, 300), rb.Model("y ~ C(g) + scale(x)", FORCED)
+    model.fit(data)
+    before = list(warnings.filters)
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(model.fit, [data] * 60))
+    assert warnings.filters == before
+
+
+def test_a_computed_level_that_the_fit_did_not_see_is_refused():
+    data = regression_survey(0, 300).assign(k=np.arange(300) % 4)
+    fit = rb.Model("y ~ C(k // 2)", FORCED).fit(data)
+    with pytest.raises(rb.InputError, match="no level 4"):
+        fit.predict({"k": [1, 9]})
+    with warnings.catch_warnings(action="ignore"), pytest.raises(rb.InputError, match="level 'c'"):
+        rb.Model("y ~ C(g, levels=['a', 'b'])", FORCED).fit(data)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it forks")
+def test_a_forked_worker_is_refused_and_does_not_hang():
+    script = """
+import multiprocessing, rrbayes as rb
+model, data = rb.Model("y ~ 1", rb.designs.direct()), {"y": [0, 1, 1]}
+model.fit(data)
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    pool.apply(model.fit, [data])
+"""
+    run = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, timeout=120
+    )
+    assert "get_context('spawn')" in run.stderr

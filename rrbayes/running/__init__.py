@@ -1,0 +1,1 @@
+"""How JAX programs are run: their precision, their keeping, progress and interruption."""

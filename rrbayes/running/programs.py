@@ -1,0 +1,122 @@
+"""Compiled programs, of which a process holds only so many.
+
+Each takes hundreds of memory mappings, and Linux aborts a process at 65,530. `jax.jit` never lets
+one go, so `compiled` stands in for it wherever Python calls a kernel.
+"""
+
+import threading
+from collections import OrderedDict, deque
+from collections.abc import Callable, Hashable, Sequence
+from functools import update_wrapper
+from inspect import signature
+from typing import Any, NamedTuple
+
+import jax
+from jax.core import Tracer
+from jax.stages import Compiled as Executable
+
+from rrbayes.running import store
+from rrbayes.running.interruption import stop_if_abandoned
+from rrbayes.running.precision import check_process
+
+MOST_PROGRAMS = 48
+# Of one structure, only this many shapes are held, unless a shape is known to come back.
+MOST_NEW_SHAPES = 3
+# The settings of JAX that `precision.float64` leaves free, and that can change a program.
+_SETTINGS = (
+    "jax_enable_x64",
+    "jax_default_matmul_precision",
+    "jax_default_prng_impl",
+    "jax_threefry_partitionable",
+)
+
+
+class _Key(NamedTuple):
+    structure: Hashable  # the function, its static arguments, and the tree of the others
+    shapes: Hashable
+    device: Any
+
+
+class _Program:
+    """One function for one shape of its arguments, loaded by the first thread that needs it."""
+
+    def __init__(self, is_new: bool) -> None:
+        self.is_new, self._loaded, self._lock = is_new, None, threading.Lock()
+
+    def loaded(self, key: _Key, build: Callable[[], Executable]) -> Executable:
+        with self._lock:
+            if self._loaded is None:
+                self._loaded = store.fetch((key.structure, key.shapes), key.device, build)
+            return self._loaded
+
+
+_held: OrderedDict[_Key, _Program] = OrderedDict()  # the least recently used first
+_released: deque[int] = deque(maxlen=1000)  # the hashes of keys
+_lock = threading.Lock()
+
+
+def _program(key: _Key) -> _Program:
+    with _lock:
+        if (program := _held.get(key)) is not None:
+            _held.move_to_end(key)
+            return program
+        _held[key] = program = _Program(is_new=hash(key) not in _released)
+        alike = [k for k, own in _held.items() if own.is_new and k.structure == key.structure]
+        for old in alike[:-MOST_NEW_SHAPES] or list(_held)[:-MOST_PROGRAMS]:
+            del _held[old]
+            _released.append(hash(old))
+        return program
+
+
+class Compiled:
+    """A kernel that runs as a compiled program, and returns only when that has finished."""
+
+    def __init__(self, function: Callable[..., Any], static: Sequence[str]) -> None:
+        update_wrapper(self, function)
+        self._function, self._static, self._signature = function, static, signature(function)
+        self._as_jit = jax.jit(function, static_argnames=static)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        given = self._signature.bind(*args, **kwargs).arguments
+        static = tuple((name, given.pop(name)) for name in self._static if name in given)
+        leaves, tree = jax.tree.flatten(given)
+        if jax.config.jax_disable_jit or any(isinstance(own, Tracer) for own in leaves):  # pyright: ignore
+            return self._as_jit(*args, **kwargs)
+        check_process()
+        stop_if_abandoned()
+        if (device := _device(leaves)) is None:
+            return self._as_jit(*args, **kwargs)
+
+        def build() -> Executable:
+            def flat(*leaves: Any) -> Any:
+                return self._function(**jax.tree.unflatten(tree, leaves), **dict(static))
+
+            flat.__name__ = self._function.__name__
+            return jax.jit(flat).lower(*leaves).compile()
+
+        settings = tuple(getattr(jax.config, name) for name in _SETTINGS)
+        shapes = tuple(
+            (own.shape, own.dtype.name, own.weak_type) for own in map(jax.typeof, leaves)
+        )
+        key = _Key((self, static, tree, settings), shapes, device)
+        # Unlike a conversion to NumPy, this wait yields to Ctrl-C.
+        return jax.block_until_ready(_program(key).loaded(key, build)(*leaves))
+
+    def __reduce__(self) -> str:
+        return self._function.__qualname__
+
+
+def compiled(function: Callable[..., Any] | None = None, *, static: Sequence[str] = ()) -> Any:
+    """Decorate a kernel, as `jax.jit` would with `static_argnames=static`."""
+    if function is None:
+        return lambda function: Compiled(function, static)
+    return Compiled(function, static)
+
+
+def _device(leaves: list[Any]) -> Any:
+    """The device that the arguments are tied to, or the default one. None if they span several."""
+    arrays = (own for own in leaves if isinstance(own, jax.Array) and own.committed)
+    if tied := set().union(*(own.devices() for own in arrays)):
+        return tied.pop() if len(tied) == 1 else None
+    default = jax.config.jax_default_device  # pyright: ignore
+    return jax.local_devices(backend=default)[0] if isinstance(default, str | None) else default
