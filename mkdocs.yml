@@ -14,6 +14,7 @@ nav:
       - command-line.md
       - plots.md
       - saving.md
+      - long-runs.md
       - limits.md
   - Surveys:
       - designs.md

@@ -33,19 +33,16 @@ def formula(columns):
 
 
 def memory():
-    """Every fit and every posterior has a shape of its own."""
-    shapes = list(
-        itertools.product(
-            [1000, 2000, 3000, 4000, 6000], ["logit", "probit", "cloglog", "cauchit"], range(1, 26)
-        )
-    )
+    """Every fit has a shape of its own."""
+    sizes = [1000, 2000, 3000, 4000, 6000, 8000, 12000, 16000, 24000, 32000]
+    shapes = list(itertools.product(sizes, ["logit", "cloglog"], range(1, 26)))
     rows, compiled = [], compilations()
     for done, place in enumerate(np.random.default_rng(0).permutation(len(shapes)), 1):
         n, link, columns = shapes[place]
         model, data = rb.Model(formula(columns), DESIGN, link=link), survey(n, columns)
-        str(model.fit(data, prior="weak" if link == "cauchit" else None))
+        str(model.fit(data))
         if done % 25 == 0:
-            str(model.sample(data, draws=200, seed=1, strict=False, progress=False))
+            str(model.sample(data[:1000], draws=200, seed=1, strict=False, progress=False))
         if done % 50 == 0:
             pages = int(Path("/proc/self/statm").read_text().split()[1])
             rows.append(

@@ -22,7 +22,7 @@ class DesignWarning(UserWarning):
 
 
 class FileWarning(UserWarning):
-    """Part of a file was left out, or left as text."""
+    """Rows of a file were left out."""
 
 
 def listing(values: Iterable[object], most: int = 12) -> str:

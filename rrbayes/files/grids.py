@@ -54,7 +54,8 @@ def from_text(content: bytes, separator: str | None = None, encoding: str | None
         content = content.replace(b"\r\r\n", b"\r\n")
     if f'{separator} "' in start or separator == " ":
         # Arrow honours a quote only right after the separator.
-        spaces = b"(?<=%s) +" % re.escape(separator.encode())
+        after = re.escape(separator.encode())
+        spaces = b"(?<= ) +" if separator == " " else b'(?<=%s) +(?=")' % after
         content = re.sub(b'("[^"]*")|' + spaces, rb"\1", content)
     end = len(content) - len(content[-999:]) + len(content[-999:].rstrip(b"\r\n"))
     width = max(multimode(len(row) for row in _sample(start, separator) if row[1:]), default=1)

@@ -81,18 +81,15 @@ class _AnyClass(dict):
         if "row.names" in about:
             if np.asarray(about["row.names"]).dtype.kind == "U":
                 values = {"column_1": about["row.names"], **values}
-            return (
-                [(str(k), v if type(v) is tuple else (v, {}, "")) for k, v in values.items()],
-                {},
-                "",
-            )
+            columns = [(str(k), v if type(v) is tuple else (v, {}, "")) for k, v in values.items()]
+            return columns, {}, ""
         labels = about["labels"].to_series().items() if "labels" in about else ()
         if "haven_labelled_spss" in about["class"]:
             low, high = about.get("na_range", (np.inf, np.inf))
-            is_missing = np.isin(values, about.get("na_values", [])) | (
-                (values >= low) & (values <= high)
+            in_range = (values >= low) & (values <= high)
+            values = np.where(
+                in_range | np.isin(values, about.get("na_values", [])), np.nan, values
             )
-            values = np.where(is_missing, np.nan, values)
         return values, {code: name for name, code in labels}, " ".join(about["class"])
 
 

@@ -45,9 +45,7 @@ class Layout:
         self._leave_out([row for row in ends if row < self.top], "a title")
         self.out[: self.top + 1] = True
         if lost := [row + 1 for row in keep if self.out[row]]:
-            raise InputError(
-                f"Row {lost[0]} is skipped or not below the header, so is no respondent."
-            )
+            raise InputError(f"keep_rows= names row {lost[0]}, which is skipped or a header.")
         self._extra_headers()
         self._footers()
         self._check_widths(~self.out & ~empty)
@@ -63,9 +61,8 @@ class Layout:
                 text = pc.utf8_ltrim(text, " ")  # the file puts spaces after its separators
             if name or not self._equal_to([""], k)[rows].all():
                 name = normalize("NFC", " ".join(name.split())) or f"column_{k + 1}"
-                found.append(
-                    (name, (text, numbers, pa.array(self.grid.stored.get(k, ()), "string")))
-                )
+                stored = pa.array(self.grid.stored.get(k, ()), "string")
+                found.append((name, (text, numbers, stored)))
         return found, self.notes
 
     def _header(self) -> int:
@@ -96,9 +93,8 @@ class Layout:
         below = [row for row in self._remaining() if row > top][:2]
         for place, row in enumerate(below):
             names = (*self.rows.get(top, ())[:2], *self.rows[row][:2])
-            if re.match("{.ImportId.:", self.rows[row][0]) or (
-                names == _SURVEYMONKEY and not place
-            ):
+            is_surveymonkey = names == _SURVEYMONKEY and not place
+            if is_surveymonkey or re.match("{.ImportId.:", self.rows[row][0]):
                 return below[: place + 1]
         return []
 
@@ -109,7 +105,7 @@ class Layout:
         is_named = self.top >= 0 and len(self.names) > 1
         if is_named and not self._likeness(self.top, self._below(self.top))[0]:
             self._leave_out(np.flatnonzero(self._equal_to(self.rows[self.top])), "the names again")
-        for row in self._remaining()[: not further]:
+        for row in [] if further else self._remaining()[:1]:
             like, unlike = self._likeness(row, self._remaining()[1:])
             if not like and unlike > sum(map(bool, self.shapes[row])) / 2:
                 self._ask(row, f"a further header (for the only one, give header={row + 1})")
@@ -167,10 +163,8 @@ class Layout:
         width = grid.widths[self.top] if self.top >= 0 else usual
         is_long = ~self._equal_to([""] * (usual - width), width)
         # R's row names have no cell in the header. Nor has the rest of a split decimal comma.
-        is_quoted = grid.content.startswith(b'"')
-        is_shifted = (
-            is_long[used].any() if is_quoted else is_long[used].all() and grid.separator in "\t "
-        )
+        is_shifted = is_long[used].all() and grid.separator in "\t "
+        is_shifted |= is_long[used].any() and grid.content.startswith(b'"')
         is_shifted &= width == usual - 1
         if is_shifted and len(grid.cells[0].filter(used).unique()) == used.sum():
             self.names, width, is_long = ["", *self.names[:-1]], usual, False

@@ -1,7 +1,6 @@
 """One function for every kind of data file."""
 
 import os
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -16,6 +15,7 @@ from rrbayes.files import grids, labelled
 from rrbayes.files.layout import Layout
 from rrbayes.files.numerals import Missing
 from rrbayes.files.values import Column
+from rrbayes.notes import remark, warn
 
 Mark = Literal[".", ","]
 
@@ -81,23 +81,19 @@ def read_numbered(
     if not isinstance(path, str | os.PathLike) or not (path := Path(path).expanduser()).is_file():
         raise InputError(f"There is no file {str(path)[:200]!r}. Check its name and folder.")
     given = {name: value for name, value in options.items() if value is not None}
-    found, missing, marks = (
-        _opened(path, given),
-        _by_column(missing),
-        _by_column(given.get("decimal")),
-    )
+    missing, marks = _by_column(missing), _by_column(given.get("decimal"))
+    found = _opened(path, given)
     separator = found.separator if isinstance(found, grids.Grid) else None
     if separator is not None:
         codes = Missing([code for own in missing.values() for code in _listed(own)])
         found, notes = Layout(found, codes, *(_rows(name, given) for name in _LAYOUT)).result()
         if notes:
-            warnings.warn(f"Left out of {path.name}: {'; '.join(notes)}.", FileWarning, 3)
+            warn(remark(f"Left out of {path.name}: {'; '.join(notes)}."), FileWarning, 4)
     names, verbatim = rename([name for name, _ in found]), _listed(verbatim)
     if absent := [name for name in [*missing, *verbatim, *marks] if name not in [None, *names]]:
         raise InputError(f"{path.name} has no column {listing(absent)}. It has {listing(names)}.")
-    codes = (
-        Missing([*_listed(missing.get(None, [])), *_listed(missing.get(n, []))]) for n in names
-    )
+    shared = _listed(missing.get(None, []))
+    codes = (Missing(shared + _listed(missing.get(name, []))) for name in names)
     each = [own for _, own in found], names, codes, [name in verbatim for name in names]
     if separator is None:
         return pd.concat(map(partial(labelled.typed, given.get("labels", True)), *each), axis=1), {}

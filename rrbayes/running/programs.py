@@ -4,6 +4,8 @@ Each takes hundreds of memory mappings, and Linux aborts a process at 65,530. `j
 one go, so `compiled` stands in for it wherever Python calls a kernel.
 """
 
+import gc
+import itertools
 import threading
 from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable, Sequence
@@ -15,13 +17,14 @@ import jax
 from jax.core import Tracer
 from jax.stages import Compiled as Executable
 
-from rrbayes.running import store
+from rrbayes.running import progress, store
 from rrbayes.running.interruption import stop_if_abandoned
 from rrbayes.running.precision import check_process
 
 MOST_PROGRAMS = 48
 # Of one structure, only this many shapes are held, unless a shape is known to come back.
 MOST_NEW_SHAPES = 3
+_BUILDS_BETWEEN_SWEEPS = 40
 # The settings of JAX that `precision.float64` leaves free, and that can change a program.
 _SETTINGS = (
     "jax_enable_x64",
@@ -46,12 +49,14 @@ class _Program:
     def loaded(self, key: _Key, build: Callable[[], Executable]) -> Executable:
         with self._lock:
             if self._loaded is None:
-                self._loaded = store.fetch((key.structure, key.shapes), key.device, build)
+                with progress.uncounted():
+                    self._loaded = store.fetch((key.structure, repr(key.shapes)), key.device, build)
             return self._loaded
 
 
 _held: OrderedDict[_Key, _Program] = OrderedDict()  # the least recently used first
 _released: deque[int] = deque(maxlen=1000)  # the hashes of keys
+_builds = itertools.count(1)
 _lock = threading.Lock()
 
 
@@ -66,6 +71,17 @@ def _program(key: _Key) -> _Program:
             del _held[old]
             _released.append(hash(old))
         return program
+
+
+def _forget_traces() -> None:
+    """JAX keeps a trace of its own functions for every shape, a megabyte for each of our programs.
+
+    `jax.clear_caches` would drop the user's programs too.
+    """
+    jitted = type(jax.jit(abs))
+    for function in [own for own in gc.get_objects() if type(own) is jitted]:
+        if str(function.__module__).partition(".")[0] in ("jax", "numpyro", "optax", "rrbayes"):
+            function.clear_cache()
 
 
 class Compiled:
@@ -91,13 +107,13 @@ class Compiled:
             def flat(*leaves: Any) -> Any:
                 return self._function(**jax.tree.unflatten(tree, leaves), **dict(static))
 
+            if next(_builds) % _BUILDS_BETWEEN_SWEEPS == 0:
+                _forget_traces()
             flat.__name__ = self._function.__name__
             return jax.jit(flat).lower(*leaves).compile()
 
         settings = tuple(getattr(jax.config, name) for name in _SETTINGS)
-        shapes = tuple(
-            (own.shape, own.dtype.name, own.weak_type) for own in map(jax.typeof, leaves)
-        )
+        shapes = tuple((own.shape, own.dtype, own.weak_type) for own in map(jax.typeof, leaves))
         key = _Key((self, static, tree, settings), shapes, device)
         # Unlike a conversion to NumPy, this wait yields to Ctrl-C.
         return jax.block_until_ready(_program(key).loaded(key, build)(*leaves))

@@ -9,8 +9,21 @@ from typing import Any
 
 from rrbayes.errors import InputError
 
-# Seconds, counted from the end of a job's first piece of work, which may have had to compile.
-DELAY = 2.0
+DELAY = 2.0  # seconds, not counting those spent compiling
+
+_uncounted = 0.0
+
+
+@contextmanager
+def uncounted() -> Iterator[None]:
+    global _uncounted
+    began = time.monotonic()
+    yield
+    _uncounted += time.monotonic() - began
+
+
+def _clock() -> float:
+    return time.monotonic() - _uncounted
 
 
 class Job:
@@ -19,7 +32,7 @@ class Job:
     def __init__(self, label: str, unit: str, total: int | None = None) -> None:
         self.unit = unit
         self._options: dict[str, Any] = {"desc": label, "unit": f" {unit}", "total": total}
-        self._outer, self._done, self._began = _running.get(), 0, None
+        self._outer, self._done, self._began = _running.get(), 0, _clock()
         self._bar: Any = None
         self._lock = threading.Lock()
 
@@ -27,10 +40,10 @@ class Job:
         if self._outer is not None:  # only the outermost job has a bar
             return self._outer.advance(count if self._outer.unit == self.unit else 0)
         with self._lock:
-            self._done, self._began = self._done + count, self._began or time.monotonic()
+            self._done += count
             if self._bar is not None:
                 self._bar.update(count)
-            elif time.monotonic() - self._began >= DELAY:
+            elif _clock() - self._began >= DELAY:
                 from tqdm import tqdm
 
                 self._bar = tqdm(initial=self._done, leave=False, miniters=0, **self._options)

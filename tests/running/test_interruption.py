@@ -99,7 +99,7 @@ def test_only_a_long_job_shows_progress_and_only_if_wanted(name, monkeypatch, ca
     monkeypatch.setattr(progress, "DELAY", np.inf)
     JOBS[name]()
     assert capsys.readouterr().err == ""
-    monkeypatch.setattr(progress, "DELAY", 0)
+    monkeypatch.setattr(progress, "DELAY", -np.inf)
     JOBS[name]()
     label = {"bootstrap": "Bootstrapping", "study": "Simulating", "variational": "Approximating"}
     is_sampled = name in ("posterior", "random effects")

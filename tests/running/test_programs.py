@@ -130,3 +130,20 @@ def test_a_stored_program_gives_results_of_the_usual_type(folder):
     programs._held.clear()
     assert len(list(folder.iterdir())) == 1
     assert jax.typeof(programs.compiled(jax.nn.softplus)(values)) == jax.typeof(fresh)
+
+
+def test_traces_are_forgotten_but_not_the_users_programs(folder, monkeypatch):
+    traced = []
+    users = jax.jit(lambda x: traced.append(x) or x + 1)
+    users(1.0)
+    monkeypatch.setattr(programs, "_BUILDS_BETWEEN_SWEEPS", 1)
+    counts = []
+    for width in range(1, 31):
+        map_draws(Partial(lambda point: jnp.sort(jnp.cumsum(point)).var()), np.ones((1, width)))
+        programs._held.clear()
+        if width % 10 == 0:
+            gc.collect()
+            counts.append(sum(type(own).__name__ == "Jaxpr" for own in gc.get_objects()))
+    assert counts[2] <= counts[0] + 10
+    users(1.0)
+    assert len(traced) == 1
