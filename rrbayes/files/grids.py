@@ -32,7 +32,8 @@ class Grid(NamedTuple):
 
     def empty_lines(self) -> np.ndarray:
         """Which rows of a text file have no separator, unlike a record of blank cells."""
-        if not any(twice in self.content for twice in (b"\n\n", b"\n\r", b"\r\r")):
+        gaps = [b"\n\n", b"\n\r", b"\r\r"] if b"\r" in self.content else [b"\n\n"]
+        if not any(gap in self.content for gap in gaps):
             return self.widths < 2
         records = _records(self.content.decode("utf-8-sig"), self.separator)
         return np.fromiter(map(len, records), int, len(self.widths)) < 2
