@@ -139,7 +139,10 @@ class Layout:
         numeric = [k for k, own in enumerate(shapes) if own == _NUMBER and not is_mean]
         ratios = [self._sum(row, k, least=0 if is_sum else 2) for k in numeric]
         adds_up = is_sum and is_last and all(ratios) and max(ratios, default=0) > 1
-        if adds_up and (is_foreign or (new[0] == 0 and len(seen[0]) == len(above))):
+        # Among recurring answers "total" may be one more, unless it dwarfs every respondent.
+        if adds_up and (
+            is_foreign or max(ratios) > 5 or (new[0] == 0 and len(seen[0]) == len(above))
+        ):
             self._leave_out([row], "a total")
         elif any(ratios) or (is_foreign and (is_sum or is_mean) and len(shapes) > 1):
             self._ask(row, "a total")

@@ -134,6 +134,11 @@ def test_a_doubtful_row_is_asked_about_and_the_answer_settles_it(text, rows_by_o
         assert len(read(text, **eval(f"dict({option})"))) == rows
 
 
+def test_a_total_below_categories_is_left_out(read):
+    with pytest.warns(rb.FileWarning, match="row 22 .a total"):
+        assert len(read("region,pay\n" + "north,10\nsouth,20\n" * 10 + "Total,300\n")) == 20
+
+
 def test_a_marked_row_can_be_kept(read):
     assert len(read(f"{HEAD}{BODY}Total,,,21000\n", keep_rows=[22])) == 21
 
