@@ -79,7 +79,8 @@ def _forget_traces() -> None:
     `jax.clear_caches` would drop the user's programs too.
     """
     jitted = type(jax.jit(abs))
-    for function in [own for own in gc.get_objects() if type(own) is jitted]:
+    functions: list[Any] = [own for own in gc.get_objects() if type(own) is jitted]
+    for function in functions:
         if str(function.__module__).partition(".")[0] in ("jax", "numpyro", "optax", "rrbayes"):
             function.clear_cache()
 
