@@ -43,6 +43,8 @@ class Column:
             numbers, digits = read(self.present, "."), np.array(pc.binary_length(self.present))
             is_identifier = (digits > 15) | ((digits > 1) & (numbers < 10.0 ** (digits - 1)))
             return {} if is_identifier.any() else dict.fromkeys(".,", numbers)
+        if self._are_all(r"-?\d+") and matches(self.present, r"0\d+|-?\d{16,}").any():
+            return {}  # the same, among signed numbers
         return {mark: own for mark in marks if not np.isnan(own := read(self.present, mark)).any()}
 
     def mark(self, table: list["Column"], separator: str | None) -> str | None:

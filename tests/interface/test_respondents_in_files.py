@@ -292,3 +292,8 @@ def test_real_files_give_what_pandas_does(shared):
         np.testing.assert_allclose(
             table[numeric].astype(float), expected[numeric].astype(float), 1e-15
         )
+
+
+def test_signed_identifiers_stay_apart(read):
+    ids = [str(-(2**60)), str(2**60), str(2**60 + 1)]
+    assert list(read("id\n" + "\n".join(ids)).id) == ids
