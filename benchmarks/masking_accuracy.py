@@ -8,7 +8,7 @@ from harness import report
 from scipy import stats
 
 import rrbayes as rb
-from rrbayes.masking.risk import ks_distance
+from rrbayes.disclosure.risk import ks_distance
 
 # Mean KS distance of MaskDensity14 1.0 over 10 seeds, given the exact minimum and maximum.
 # masking_speed.py --peer runs the package itself.

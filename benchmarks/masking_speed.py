@@ -10,8 +10,8 @@ from harness import has_r_package, report, seconds
 from scipy import stats
 
 import rrbayes as rb
-from rrbayes.core.legendre import polynomial_means
-from rrbayes.masking.risk import ks_distance
+from rrbayes.disclosure.risk import ks_distance
+from rrbayes.kernels.legendre import polynomial_means
 
 app = cyclopts.App()
 

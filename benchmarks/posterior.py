@@ -59,8 +59,7 @@ def by_hand(frame):
 
 def cold(name):
     """Run in a fresh process. Imports are not timed; preparing and compiling are."""
-    import rrbayes.model
-    import rrbayes.survey.posterior.result  # noqa: F401
+    import rrbayes.bayes.result  # noqa: F401
 
     frame, start = nigeria(), time.perf_counter()
     draws = globals()[name](frame)
@@ -87,7 +86,7 @@ def in_r():
 def ess():
     import numpyro.distributions as dist
 
-    from rrbayes.bayes.diagnostics import mixing
+    from rrbayes.samplers.diagnostics import mixing
 
     if not NIGERIA.exists():
         print(f"{NIGERIA} is absent, so effective draws a second are left out.")

@@ -9,7 +9,7 @@ import pandas as pd
 from harness import has_r_package, report, run_r, seconds
 
 import rrbayes as rb
-from rrbayes.studies import bourke
+from rrbayes.papers import bourke
 
 N = 1000
 

@@ -15,7 +15,7 @@ import numpy as np
 from harness import report
 
 import rrbayes as rb
-from rrbayes.studies import bourke
+from rrbayes.papers import bourke
 
 CHECKED = 2000
 

@@ -6,23 +6,22 @@ from typing import TYPE_CHECKING, Any
 from rrbayes.errors import DesignWarning, FileWarning, FitError, InputError, RRBayesError
 
 if TYPE_CHECKING:
-    from rrbayes import designs, masking, noise, plots, scrambles
-    from rrbayes.core.families import Family
+    from rrbayes import designs, masking, noise, planning, plots, scrambles
+    from rrbayes.bayes.comparison import compare
+    from rrbayes.by_moments.amounts import unscramble
+    from rrbayes.by_moments.states import moments
+    from rrbayes.by_moments.trait_correlations import correlation
+    from rrbayes.channels.probabilities import unknown
+    from rrbayes.data.survey import Survey
     from rrbayes.files import read_table
+    from rrbayes.likelihood.families import Family
     from rrbayes.masking import disclosure_risk, mask, unmask
     from rrbayes.model import Model
     from rrbayes.publishing import model_table
     from rrbayes.saving import load, save
-    from rrbayes.studies import planning
-    from rrbayes.studies.bayes import Bayes
-    from rrbayes.studies.masking import simulate_masking
-    from rrbayes.studies.simulation import simulate
-    from rrbayes.survey.amounts import unscramble
-    from rrbayes.survey.associations import correlation
-    from rrbayes.survey.comparison import compare
-    from rrbayes.survey.devices.probabilities import unknown
-    from rrbayes.survey.moments import moments
-    from rrbayes.survey.sampling import Survey
+    from rrbayes.simulation.bayes_estimator import Bayes
+    from rrbayes.simulation.masking_study import simulate_masking
+    from rrbayes.simulation.survey_study import simulate
 
 __all__ = [
     "Bayes",
@@ -61,29 +60,29 @@ _MODULES = {
     "designs": "designs",
     "masking": "masking",
     "noise": "noise",
-    "planning": "studies.planning",
+    "planning": "planning",
     "plots": "plots",
     "scrambles": "scrambles",
 }
 _MEMBERS = {
-    "Bayes": "studies.bayes",
-    "Family": "core.families",
+    "Bayes": "simulation.bayes_estimator",
+    "Family": "likelihood.families",
     "Model": "model",
-    "Survey": "survey.sampling",
-    "compare": "survey.comparison",
-    "correlation": "survey.associations",
+    "Survey": "data.survey",
+    "compare": "bayes.comparison",
+    "correlation": "by_moments.trait_correlations",
     "disclosure_risk": "masking",
     "load": "saving",
     "mask": "masking",
     "model_table": "publishing",
-    "moments": "survey.moments",
+    "moments": "by_moments.states",
     "read_table": "files",
     "save": "saving",
-    "simulate": "studies.simulation",
-    "simulate_masking": "studies.masking",
-    "unknown": "survey.devices.probabilities",
+    "simulate": "simulation.survey_study",
+    "simulate_masking": "simulation.masking_study",
+    "unknown": "channels.probabilities",
     "unmask": "masking",
-    "unscramble": "survey.amounts",
+    "unscramble": "by_moments.amounts",
 }
 
 

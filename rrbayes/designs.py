@@ -14,11 +14,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from rrbayes.channels.answers import YES_NO, Coding
+from rrbayes.channels.composites import Arms, Joint, Noncompliance, check_design
+from rrbayes.channels.design import MAX_STATES, Design, Device, DirectQuestion
+from rrbayes.channels.probabilities import Probability, unknown
 from rrbayes.errors import InputError, check_integer, check_option, listing
-from rrbayes.survey.devices.answers import YES_NO, Coding
-from rrbayes.survey.devices.composites import Arms, Joint, Noncompliance, check_design
-from rrbayes.survey.devices.design import MAX_STATES, Design, Device, DirectQuestion
-from rrbayes.survey.devices.probabilities import Probability, unknown
 
 __all__ = [
     "Design",

@@ -8,25 +8,26 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import pandas as pd
 
-from rrbayes.core.families import Family
+from rrbayes.assembly.identification import check_identified
+from rrbayes.assembly.prepare import prepare
+from rrbayes.assembly.prior_layout import Layout
+from rrbayes.assembly.specification import Specification
+from rrbayes.channels.answers import AnswerMap
+from rrbayes.channels.composites import Evasion
+from rrbayes.channels.design import Design
+from rrbayes.data.survey import Survey
 from rrbayes.errors import InputError, check_integer, check_option
+from rrbayes.fitting import estimation, multilevel
+from rrbayes.fitting import fit_report as report
+from rrbayes.fitting.fit import Fit
+from rrbayes.likelihood.families import Family
 from rrbayes.notes import warn
 from rrbayes.running.progress import showing
-from rrbayes.survey.default_prior import Layout
-from rrbayes.survey.devices.answers import AnswerMap
-from rrbayes.survey.devices.composites import Evasion
-from rrbayes.survey.devices.design import Design
-from rrbayes.survey.fitted import estimation, multilevel, report
-from rrbayes.survey.fitted.fit import Fit
-from rrbayes.survey.identification import check_identified
-from rrbayes.survey.prepare import prepare
-from rrbayes.survey.sampling import Survey
-from rrbayes.survey.specification import Specification
 from rrbayes.tables import Summary
 
 if TYPE_CHECKING:
-    from rrbayes.survey.posterior.embedding import NumPyroModel
-    from rrbayes.survey.posterior.result import Posterior
+    from rrbayes.bayes.embedding import NumPyroModel
+    from rrbayes.bayes.result import Posterior
 
 FamilyName = Literal[
     "poisson", "negative_binomial", "normal", "lognormal", "gamma", "bernoulli", "categorical"
@@ -196,7 +197,8 @@ class Model:
         FitError
             If the run fails its diagnostics, after more careful attempts.
         """
-        from rrbayes.survey.posterior import report, result
+        from rrbayes.bayes import posterior_report as report
+        from rrbayes.bayes import result
 
         if survey is not None:
             raise InputError(
@@ -224,7 +226,8 @@ class Model:
 
         The answers are not used. The outcome only sets the centre and scale of its default priors.
         """
-        from rrbayes.survey.posterior.result import Posterior, Settings
+        from rrbayes.bayes.result import Posterior
+        from rrbayes.samplers.runs import Settings
 
         settings = Settings(draws=draws, seed=seed)
         return Posterior.of(prepare(self.spec, data, counts), priors, settings, has_data=False)
@@ -233,7 +236,8 @@ class Model:
         self, data: Any, *, counts: str | None = None, priors: Mapping[str, Any] | None = None
     ) -> "NumPyroModel":
         """This model on `data` as a NumPyro model, to run alone or to call inside a larger one."""
-        from rrbayes.survey.posterior.embedding import NumPyroModel, Target
+        from rrbayes.bayes.embedding import NumPyroModel
+        from rrbayes.bayes.target import Target
 
         if self.spec.random_terms:
             raise InputError("Draw random effects in your own model, and pass them as offset=.")

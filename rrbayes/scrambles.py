@@ -6,10 +6,10 @@ distribution, or `MeanAndSd`. A probability is a number or the name of a column.
 
 from typing import Any
 
+from rrbayes.channels.probabilities import checked
+from rrbayes.channels.scramble import Scramble
 from rrbayes.errors import InputError
 from rrbayes.noise.affine import MeanAndSd, mean_and_sd
-from rrbayes.survey.devices.probabilities import checked
-from rrbayes.survey.devices.scramble import Scramble
 
 __all__ = [
     "MeanAndSd",

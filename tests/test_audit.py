@@ -10,11 +10,11 @@ import pandas as pd
 import pytest
 
 import rrbayes as rb
+from rrbayes.channels.design import Design
 from rrbayes.notes import Concern
+from rrbayes.planning.power import Plan
 from rrbayes.publishing import ModelTable
-from rrbayes.studies.power import Plan
-from rrbayes.studies.results import Study
-from rrbayes.survey.devices.design import Design
+from rrbayes.simulation.study import Study
 from rrbayes.tables import Summarised
 
 ROOT = Path(__file__).parent.parent

@@ -44,7 +44,7 @@ def reproduce(
     seed
         Of all random draws.
     """
-    from rrbayes.studies.reproduce import reproduce
+    pass
 
     found = reproduce(paper=paper, replicates=replicates, samples=samples, eia=eia, seed=seed)
     print_summary(found, json)
@@ -59,7 +59,7 @@ def show(file: Path, /, *, json: Json = False) -> None:
         The saved result.
     """
     from rrbayes.saving import load
-    from rrbayes.studies.results import Study
+    from rrbayes.simulation.study import Study
     from rrbayes.tables import Summary
 
     result = load(file)

@@ -201,7 +201,7 @@ def unmask(
 
 
 def _release(source: Path, column: str, noise: str | None, reading: Reading) -> Any:
-    from rrbayes.masking.releases import read_laws
+    from rrbayes.disclosure.releases import read_laws
 
     if source.is_dir():
         options.refuse_unused("is part of a release", noise=noise)
@@ -238,7 +238,7 @@ def _laws_by_column(entries: list[str]) -> dict[str, Any]:
 
 
 def _column(data: "pd.DataFrame", name: str) -> "pd.Series":
-    from rrbayes.tabular.columns import column
+    from rrbayes.data.columns import column
 
     return column(data, name)
 
@@ -247,7 +247,7 @@ def _values(data: "pd.DataFrame", name: str, as_categories: bool) -> "pd.Series"
     """Categories only on request, as the labels of a damaged column of amounts would leak it."""
     import pandas as pd
 
-    from rrbayes.tabular import columns
+    from rrbayes.data import columns
 
     series = _column(data, name)
     values = columns.categories(series) if as_categories else columns.numbers(series)

@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.parquet
 import pyreadstat
 
+from rrbayes.data.columns import refuse_cell
 from rrbayes.errors import InputError
 from rrbayes.files.grids import one_table
 from rrbayes.files.numerals import Missing, as_text
-from rrbayes.tabular.columns import refuse_cell
 
 # Each column's name, with its codes, their labels and its display format.
 Columns = list[tuple[Any, tuple[Any, dict[Any, str], str]]]

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from rrbayes.core.noise_table import NoiseTable, tabulate
 from rrbayes.errors import InputError, check_integer, listing
+from rrbayes.kernels.noise_table import NoiseTable, tabulate
 from rrbayes.noise.secrecy import secret_uniforms
 from rrbayes.running.precision import float64
 

@@ -7,21 +7,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from rrbayes.by_moments.states import Moments
 from rrbayes.canvas import axes_or_new, literal
-from rrbayes.core.factors import Amount
-from rrbayes.core.families import Family
-from rrbayes.core.likelihood import Problem, linear_predictors, log_prior_state
 from rrbayes.errors import InputError
+from rrbayes.fitting.fit import Fit
+from rrbayes.likelihood.factors import Amount
+from rrbayes.likelihood.families import Family
+from rrbayes.likelihood.joint import Problem, linear_predictors, log_prior_state
 from rrbayes.plots import marks
 from rrbayes.running.precision import float64
 from rrbayes.running.programs import compiled
-from rrbayes.survey.fitted.fit import Fit
-from rrbayes.survey.moments import Moments
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from rrbayes.survey.posterior.result import Posterior
+    from rrbayes.bayes.result import Posterior
 
 _MOST_BARS, _GRID, _DRAWS = 20, 150, 200
 

@@ -10,13 +10,13 @@ import pandas as pd
 from rrbayes.canvas import axes_or_new, literal
 from rrbayes.errors import InputError, check_option, listing
 from rrbayes.plots import marks
-from rrbayes.survey.fitted.effects import trait_covariates
+from rrbayes.quantities.effects import trait_covariates
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from rrbayes.survey.fitted.fit import Fit
-    from rrbayes.survey.posterior.result import Posterior
+    from rrbayes.bayes.result import Posterior
+    from rrbayes.fitting.fit import Fit
 
 _MOST_CURVES = 10
 

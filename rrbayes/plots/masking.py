@@ -10,7 +10,7 @@ import pandas as pd
 from rrbayes.canvas import axes_or_new, literal
 from rrbayes.errors import InputError, check_option
 from rrbayes.masking import Density, unmask
-from rrbayes.masking.inputs import numbers
+from rrbayes.noise.masked_inputs import numbers
 from rrbayes.plots import marks
 
 if TYPE_CHECKING:

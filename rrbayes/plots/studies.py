@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 import numpy as np
 import pandas as pd
 
+from rrbayes import planning
 from rrbayes.canvas import axes_or_new, literal
+from rrbayes.channels.design import Design
 from rrbayes.errors import InputError, check_option, listing
+from rrbayes.planning.power import Plan, check_share
+from rrbayes.planning.privacy import Protect
 from rrbayes.plots import marks
-from rrbayes.studies import planning
-from rrbayes.studies.power import Plan, check_share
-from rrbayes.studies.privacy import Protect
-from rrbayes.studies.results import Study
-from rrbayes.survey.devices.design import Design
+from rrbayes.simulation.study import Study
 from rrbayes.tables import wald_table
 
 if TYPE_CHECKING:

@@ -28,7 +28,7 @@ from jax.experimental import serialize_executable
 from jax.stages import Compiled
 from platformdirs import user_cache_path
 
-from rrbayes.drafts import replacing
+from rrbayes.running.drafts import replacing
 
 MOST_BYTES = 250_000_000
 # A name in these packages means the same code for as long as their versions stay. A user's may not.

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import Legendre
 
-from rrbayes.masking.cells import Cells
-from rrbayes.masking.check import Check
-from rrbayes.masking.density import Density
-from rrbayes.masking.legendre import Approximant, LegendreDensity
-from rrbayes.masking.parametric import ParametricDensity
-from rrbayes.masking.posterior import PosteriorDensity
+from rrbayes.density.approximant import Approximant, LegendreDensity
+from rrbayes.density.cells import Cells
+from rrbayes.density.check import Check
+from rrbayes.density.distribution import Density
+from rrbayes.density.family_fit import ParametricDensity
+from rrbayes.density.family_posterior import PosteriorDensity
 from rrbayes.plain_json import from_array, from_table, to_array, to_table
 
 

@@ -9,8 +9,8 @@ from typing import Any
 import pandas as pd
 
 from rrbayes import plain_json
-from rrbayes.bayes.draws import posterior_table
 from rrbayes.errors import InputError, listing
+from rrbayes.samplers.draws import posterior_table
 from rrbayes.tables import Summarised, Summary
 
 _SHARED = ["n", "notes", "prevalence", "by_state"]

@@ -7,11 +7,11 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from rrbayes.drafts import replacing
+from rrbayes.density.distribution import Density
 from rrbayes.errors import InputError, check_level
-from rrbayes.masking.density import Density
+from rrbayes.running.drafts import replacing
 from rrbayes.saving import densities, results, studies
-from rrbayes.studies.results import Study
+from rrbayes.simulation.study import Study
 
 _FORMAT, _VERSION = "rrbayes-result", 1
 _DAMAGED = OSError, EOFError, ValueError, zlib.error

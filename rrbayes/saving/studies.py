@@ -4,10 +4,10 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from rrbayes.core.verdict import Status
 from rrbayes.errors import InputError
 from rrbayes.plain_json import from_array, scalar, to_array
-from rrbayes.studies.results import Draws, Layout, Study
+from rrbayes.simulation.study import Draws, Layout, Study
+from rrbayes.solvers.verdict import Status
 
 _ESTIMATES = ("estimate", "se", "lower", "upper")
 

@@ -160,7 +160,7 @@ def test_arviz_is_optional(bourke, monkeypatch):
     code = (
         "import sys, rrbayes as rb; rb.Model, rb.compare, rb.simulate;"
         "assert not {'numpyro', 'optax', 'arviz'} & {*sys.modules};"
-        "import rrbayes.survey.posterior.result; assert not {'optax', 'arviz'} & {*sys.modules}"
+        "import rrbayes.bayes.result; assert not {'optax', 'arviz'} & {*sys.modules}"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
 

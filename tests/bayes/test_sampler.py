@@ -7,11 +7,11 @@ from jax.scipy import stats
 from jax.tree_util import Partial
 
 import rrbayes as rb
-from rrbayes.bayes.diagnostics import mixing, pareto_smooth
-from rrbayes.bayes.mixture import Mixture
-from rrbayes.bayes.modes import find_modes
-from rrbayes.bayes.sampling import Settings, sample
 from rrbayes.running.precision import float64
+from rrbayes.samplers.diagnostics import mixing, pareto_smooth
+from rrbayes.samplers.modes import find_modes
+from rrbayes.samplers.proposal import Mixture
+from rrbayes.samplers.runs import Settings, sample
 
 
 def two_bells(gap, point):

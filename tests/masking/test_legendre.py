@@ -8,7 +8,7 @@ from masking.populations import EIA_NOISE, EXAMPLE_2_NOISE, UNIFORM, example_2, 
 from scipy import integrate, stats
 
 import rrbayes as rb
-from rrbayes.masking.risk import ks_distance
+from rrbayes.disclosure.risk import ks_distance
 
 
 def legendre(masked, noise, **options):

@@ -20,8 +20,8 @@ from masking.populations import (
 from scipy import integrate, stats
 
 import rrbayes as rb
-from rrbayes.core import binning, deconvolution
-from rrbayes.masking.risk import ks_distance
+from rrbayes.disclosure.risk import ks_distance
+from rrbayes.kernels import binning, deconvolution
 
 INCOMES = stats.lognorm(0.8, scale=np.exp(3))
 TWO_POINTS = rb.noise.discrete([0.7, 1.3])

@@ -9,8 +9,8 @@ import pytest
 from stories import bourke_survey, regression_survey
 
 import rrbayes as rb
+from rrbayes.fitting import estimation
 from rrbayes.running import interruption, programs, progress
-from rrbayes.survey.fitted import estimation
 
 FORCED = rb.designs.forced_response(p_forced_yes=1 / 6, p_forced_no=1 / 6)
 DATA = regression_survey(0, 250).assign(town=np.arange(250) % 10)

@@ -14,8 +14,8 @@ import pytest
 from jax.tree_util import Partial
 
 import rrbayes as rb
-from rrbayes.bayes.draws import map_draws
 from rrbayes.running import programs, store
+from rrbayes.samplers.draws import map_draws
 
 SCRIPT = """
 import jax, numpy as np, rrbayes as rb

@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from rrbayes.core.replicates import cell_counts
-from rrbayes.core.small import eigh
+from rrbayes.numerics.short_axes import eigh
 from rrbayes.running.precision import float64
+from rrbayes.simulation.replicates import cell_counts
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 4, 5])

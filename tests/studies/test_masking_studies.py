@@ -4,8 +4,8 @@ import pytest
 from scipy import stats
 
 import rrbayes as rb
-from rrbayes.studies import lin
-from rrbayes.studies.reproduce import reproduce
+from rrbayes.papers import lin
+from rrbayes.papers.reproduce import reproduce
 
 NOISE = rb.noise.uniform(low=0.5, high=1.5)
 LAW = stats.gamma(4, scale=10)

@@ -19,7 +19,7 @@ STUDY = """
 import sys, jax, numpy as np
 {prelude}
 import rrbayes as rb
-from rrbayes.studies import bourke
+from rrbayes.papers import bourke
 assert jax.device_count() == {devices}
 study = rb.simulate(bourke.MODEL, bourke.TRUTH, 150, 500, ["moments", "ml"], 1, chunk={chunk})
 table = study.replicates()

@@ -7,7 +7,7 @@ import stories
 from scipy import integrate, special, stats
 
 import rrbayes as rb
-from rrbayes.studies import bourke
+from rrbayes.papers import bourke
 
 FORCED = rb.designs.forced_response(p_forced_yes=1 / 6, p_forced_no=1 / 6)
 WARNER = rb.designs.warner(p_statement=0.7)

@@ -8,7 +8,7 @@ from stories import regression_survey
 
 import rrbayes as rb
 from rrbayes import scrambles
-from rrbayes.scrambles import MeanAndSd
+from rrbayes.noise.affine import MeanAndSd
 
 N = 100_000
 W, U = stats.gamma(6, scale=0.25), stats.norm(-2, 3)

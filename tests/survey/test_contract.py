@@ -9,8 +9,8 @@ import pytest
 
 import rrbayes as rb
 from rrbayes import designs
-from rrbayes.core import likelihood
-from rrbayes.survey.prepare import prepare
+from rrbayes.assembly.prepare import prepare
+from rrbayes.likelihood import joint as likelihood
 
 FORCED = designs.forced_response(p_forced_yes=0.15, p_forced_no=0.1)
 THREE = designs.k_ary(categories=3, epsilon=2)

@@ -6,7 +6,7 @@ import pytest
 from stories import regression_survey
 
 import rrbayes as rb
-from rrbayes.tabular import formulas
+from rrbayes.data import formulas
 
 FORCED = rb.designs.forced_response(p_forced_yes=1 / 6, p_forced_no=1 / 6)
 DATA = regression_survey(0, 2000).assign(z=np.random.default_rng(1).normal(size=2000))

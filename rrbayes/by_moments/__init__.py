@@ -1,0 +1,1 @@
+"""Estimators that need no likelihood: weighted means, with each row's influence."""

@@ -1,1 +1,0 @@
-"""Pure JAX kernels: arrays in, arrays and a status out."""

@@ -1,0 +1,1 @@
+"""Users' tables: their columns, the formulas that read them, and how they were sampled."""

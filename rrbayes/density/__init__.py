@@ -1,0 +1,1 @@
+"""Recovering the distribution behind masked values."""

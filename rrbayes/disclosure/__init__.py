@@ -1,0 +1,1 @@
+"""Masking values, measuring what the noise hides, and releasing them."""

@@ -1,0 +1,1 @@
+"""Maximum likelihood, with its tests and its bootstrap."""

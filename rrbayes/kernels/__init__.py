@@ -1,0 +1,1 @@
+"""The array functions behind unmasking, for use under `jax.jit` and `jax.vmap`."""

@@ -1,0 +1,1 @@
+"""The one likelihood, its factors, its derivatives and its priors. Arrays only."""

@@ -1,0 +1,1 @@
+"""What a model's parameters say about the population, and how surely."""

@@ -1,0 +1,1 @@
+"""Maximising the likelihood by EM, and judging the maximum. Arrays only."""

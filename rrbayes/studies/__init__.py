@@ -1,1 +1,0 @@
-"""Simulation studies, survey planning and the source papers' tables."""

@@ -1,1 +1,0 @@
-"""Randomizing devices: what each hidden state answers, and how answers are recorded."""

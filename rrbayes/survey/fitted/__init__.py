@@ -1,1 +1,0 @@
-"""Maximum-likelihood fits and their tables."""

@@ -1,1 +1,0 @@
-"""Posteriors of survey models. Importing anything here loads NumPyro."""

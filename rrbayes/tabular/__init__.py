@@ -1,1 +1,0 @@
-"""Users' tables: reading their columns, and turning formulas into model matrices."""
