@@ -2,7 +2,7 @@
 
 python benchmarks/survey_designs.py [--write]
 
---write stores R's figures for tests/survey/test_replicates.py.
+--write stores R's figures for tests/data/test_replicates.py.
 """
 
 import json
@@ -16,7 +16,7 @@ from harness import has_r_package, report, run_r
 TESTS = Path(__file__).resolve().parents[1] / "tests"
 sys.path.append(str(TESTS))
 
-from survey import replicate_cases  # noqa: E402
+import replicate_cases  # noqa: E402
 
 import rrbayes as rb  # noqa: E402
 
@@ -67,7 +67,7 @@ def main():
     report("The prevalence, its standard error and the total's, against R's survey", rows)
     if "--write" in sys.argv:
         lines = (f" {json.dumps(name)}: {json.dumps(own)}" for name, own in stored.items())
-        (TESTS / "survey" / "replicates_in_r.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+        (TESTS / "data" / "replicates_in_r.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
 if __name__ == "__main__" and has_r_package("survey"):

@@ -9,11 +9,12 @@ if TYPE_CHECKING:
     from rrbayes import designs, masking, noise, planning, plots, scrambles
     from rrbayes.bayes.comparison import compare
     from rrbayes.by_moments.amounts import unscramble
-    from rrbayes.by_moments.states import moments
+    from rrbayes.by_moments.hidden_states import moments
     from rrbayes.by_moments.trait_correlations import correlation
     from rrbayes.channels.probabilities import unknown
     from rrbayes.data.survey import Survey
     from rrbayes.files import read_table
+    from rrbayes.likelihood.channel import Channel
     from rrbayes.likelihood.families import Family
     from rrbayes.masking import disclosure_risk, mask, unmask
     from rrbayes.model import Model
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Bayes",
+    "Channel",
     "DesignWarning",
     "Family",
     "FileWarning",
@@ -66,6 +68,7 @@ _MODULES = {
 }
 _MEMBERS = {
     "Bayes": "simulation.bayes_estimator",
+    "Channel": "likelihood.channel",
     "Family": "likelihood.families",
     "Model": "model",
     "Survey": "data.survey",
@@ -75,7 +78,7 @@ _MEMBERS = {
     "load": "saving",
     "mask": "masking",
     "model_table": "publishing",
-    "moments": "by_moments.states",
+    "moments": "by_moments.hidden_states",
     "read_table": "files",
     "save": "saving",
     "simulate": "simulation.survey_study",

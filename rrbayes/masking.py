@@ -1,6 +1,6 @@
 """Noise-multiplied data: masking it, analysing it, and judging what it hides."""
 
-from rrbayes.by_moments.masked_covariance import correlation, covariance, synthesize
+from rrbayes.by_moments.masked_covariance import correlation, covariance
 from rrbayes.by_moments.masked_regression import Regression, regression
 from rrbayes.by_moments.raw_moments import raw_moments
 from rrbayes.density.approximant import LegendreDensity, approximant_from_moments
@@ -14,6 +14,7 @@ from rrbayes.density.unmasking import unmask
 from rrbayes.disclosure.multiply import mask
 from rrbayes.disclosure.releases import Release, read_release, release
 from rrbayes.disclosure.risk import DisclosureRisk, compare_noise, disclosure_risk
+from rrbayes.disclosure.synthesis import synthesize
 
 __all__ = [
     "Categories",

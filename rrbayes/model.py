@@ -1,6 +1,7 @@
 """The model that users hold: one specification for fitting, sampling and simulating."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal
@@ -17,9 +18,13 @@ from rrbayes.channels.composites import Evasion
 from rrbayes.channels.design import Design
 from rrbayes.data.survey import Survey
 from rrbayes.errors import InputError, check_integer, check_option
-from rrbayes.fitting import estimation, multilevel
-from rrbayes.fitting import fit_report as report
+from rrbayes.fitting.estimate import estimate
+from rrbayes.fitting.failures import check_status
 from rrbayes.fitting.fit import Fit
+from rrbayes.fitting.fit_report import design_conflicts
+from rrbayes.fitting.multilevel import with_enough_nodes
+from rrbayes.fitting.search import accelerated_search, plain_search
+from rrbayes.likelihood.channel import Channel
 from rrbayes.likelihood.families import Family
 from rrbayes.notes import warn
 from rrbayes.running.progress import showing
@@ -44,7 +49,7 @@ class Model:
         formula describes the true trait behind them. Several questions take one formula
         (``"a + b ~ x"``, a multinomial over their joint states) or a list, one for each.
     design
-        From `rb.designs`, or a list of one for each question.
+        From `rb.designs` or an `rb.Channel`, or a list of one for each question.
     outcome
         ``"y ~ answer + covariates"``. Here the answer column's name stands for the true trait.
     family
@@ -64,7 +69,7 @@ class Model:
     def __init__(
         self,
         formula: str | Sequence[str],
-        design: Design | Sequence[Design],
+        design: Design | Channel | Sequence[Design | Channel],
         *,
         outcome: str | None = None,
         family: FamilyName | Family | None = None,
@@ -107,7 +112,8 @@ class Model:
         Parameters
         ----------
         data
-            A table with one respondent a row. Rows that are blank in a used column are dropped.
+            A table with one respondent a row. Rows that are blank in a used column are dropped,
+            but whoever skipped only some of several questions counts for the rest.
         counts
             The column that says how many respondents each row stands for.
         survey
@@ -132,26 +138,25 @@ class Model:
             check_integer("max_iterations", max_iterations, most=1_000_000)
         if self.spec.random_terms and self.spec.group is None:
             raise InputError(
-                "Maximum likelihood takes one random intercept, '(1 | group)'. For crossed effects "
-                "or random slopes use model.sample."
+                "Maximum likelihood integrates over one or two random intercepts of one grouping. "
+                "More effects, crossed ones or random slopes make that an integral in too many "
+                "dimensions, so use model.sample."
             )
-        if method == "em" and self.spec.random_terms:
-            raise InputError("Plain EM is for models without random effects. Leave method= out.")
         prepared = prepare(self.spec, data, counts, survey)
         check_identified(prepared)
-        setup = prepared.setup
         if prior is not None:
-            setup = setup._replace(prior=Layout(prepared).prior())
+            prepared = replace(
+                prepared, setup=prepared.setup._replace(prior=Layout(prepared).prior())
+            )
+        search = partial(
+            plain_search if method == "em" else accelerated_search, max_steps=max_iterations
+        )
         with showing(progress):
-            if self.spec.random is not None:
-                prepared, solution = multilevel.maximum(prepared, setup, max_iterations)
-            else:
-                search = estimation.plain_maximum if method == "em" else estimation.maximum
-                solution = search(prepared, setup, max_iterations)
-        fit = Fit(prepared, setup, solution, estimation.judge(prepared, setup, solution))
-        for message in report.design_conflicts(fit):
+            found = (with_enough_nodes if self.spec.random_terms else estimate)(prepared, search)
+        check_status(found)
+        for message in design_conflicts(found):
             warn(message)
-        return fit
+        return Fit(found)
 
     def sample(
         self,
@@ -182,7 +187,7 @@ class Model:
             An informative prior may identify an unknown that the answers cannot.
         method
             "laplace" and "variational" are faster on large data. Both correct a normal
-            approximation by importance sampling.
+            approximation by importance sampling. "variational" takes random effects too.
         draws, chains
             By default 4 chains of 2,000 draws each, or 4,000 draws of an approximation.
         seed
@@ -197,19 +202,19 @@ class Model:
         FitError
             If the run fails its diagnostics, after more careful attempts.
         """
-        from rrbayes.bayes import posterior_report as report
-        from rrbayes.bayes import result
+        from rrbayes.bayes.result import Posterior
+        from rrbayes.samplers.runs import Settings
 
         if survey is not None:
             raise InputError(
-                "A posterior cannot honour survey=. Use model.fit, or model the design: put the "
-                "strata and '(1 | cluster)' in the formula, then post-stratify with "
-                "prevalence(data=census, counts=...)."
+                "A weighted likelihood gives no valid posterior, so this cannot honour survey=. "
+                "Use model.fit, or model the design: put the strata and '(1 | cluster)' in the "
+                "formula, then post-stratify with prevalence(data=census, counts=...)."
             )
-        settings = result.Settings(method, draws, chains, seed, strict)
+        settings = Settings(method, draws, chains, seed, strict)
         with showing(progress):
-            posterior = result.Posterior.of(prepare(self.spec, data, counts), priors, settings)
-        for message in report.design_conflicts(posterior):
+            posterior = Posterior.of(prepare(self.spec, data, counts), priors, settings)
+        for message in posterior.design_conflicts:
             warn(message)
         return posterior
 
@@ -267,4 +272,4 @@ class Model:
         return pd.concat(tables, names=["share", "quantity"])
 
     def __repr__(self) -> str:
-        return repr(Summary("Randomized-response model", report.model_facts(self.spec), {}))
+        return repr(Summary("Randomized-response model", self.spec.facts(), {}))

@@ -34,13 +34,6 @@ def estimate_table(
     return pd.DataFrame(values, index=index, columns=_COLUMNS.copy())
 
 
-def wald_table(
-    index: Any, estimate: ArrayLike, se: ArrayLike, level: float, df: Any = np.inf
-) -> pd.DataFrame:
-    centre, margin = np.asarray(estimate, float), critical_value(level, df) * np.asarray(se, float)
-    return estimate_table(index, centre, se, centre - margin, centre + margin)
-
-
 @dataclass(frozen=True, repr=False)
 class Summary:
     """A result laid out for reading: text when printed, HTML in a notebook."""

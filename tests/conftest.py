@@ -3,6 +3,8 @@ import os
 from pathlib import Path
 
 import jax
+import numpy as np
+import pandas as pd
 import pytest
 
 from rrbayes.running import store
@@ -41,3 +43,23 @@ def _release_compiled_programs():
     yield
     jax.clear_caches()
     gc.collect()
+
+
+@pytest.fixture(scope="session")
+def eia(shared):
+    return pd.read_csv(shared / "masking" / "data" / "EIA.csv")["OTHREVENUE"].astype(float)
+
+
+@pytest.fixture(scope="session")
+def survey():
+    random, n = np.random.default_rng(0), 400
+    trait = random.random(n) < 0.35
+    said = np.where(random.random(n) < 0.8, trait, ~trait)
+    return pd.DataFrame(
+        {
+            "answer": np.where(said, "yes", "no"),
+            "city": random.choice(["Genève", "Zürich"], n),
+            "age": random.integers(18, 70, n),
+            "income": random.lognormal(10, 0.5, n).round(2),
+        }
+    )

@@ -14,6 +14,7 @@ from rrbayes.channels.design import Design
 from rrbayes.notes import Concern
 from rrbayes.planning.power import Plan
 from rrbayes.publishing import ModelTable
+from rrbayes.results import ModelResult
 from rrbayes.simulation.study import Study
 from rrbayes.tables import Summarised
 
@@ -46,8 +47,9 @@ def public_tables():
             importlib.import_module(module.name)
     roots = (Summarised, Study, Plan, Design, ModelTable, rb.Model)
     found = set()
-    for kind in set().union(*map(with_subclasses, roots)):
-        names = [name for name, member in vars(kind).items() if returns_table(member)]
+    for kind in set().union(*map(with_subclasses, roots)) - {ModelResult}:
+        members = vars(kind) | (vars(ModelResult) if issubclass(kind, ModelResult) else {})
+        names = [name for name, member in members.items() if returns_table(member)]
         names += [name for name, own in inspect.get_annotations(kind).items() if is_table(own)]
         named = (f"{kind.__name__}.{name}" for name in names)
         found |= {name for name in named if not name.startswith("_") and "._" not in name}

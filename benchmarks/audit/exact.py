@@ -41,7 +41,7 @@ WITHOUT_A_RATE = {
             "Design.reveals",
             "planning.frontier",
         ],
-        "exact, and tested against closed forms in tests/survey and tests/studies",
+        "exact, and tested against closed forms in tests/channels and tests/planning",
     ),
     **dict.fromkeys(
         [
@@ -62,8 +62,8 @@ WITHOUT_A_RATE = {
             "masking.compare_noise",
             "LegendreDensity.orders",
         ],
-        "about the records at hand, and tested in tests/masking",
+        "about the records at hand, and tested in tests/density and tests/disclosure",
     ),
-    "Plan.curve": "power, tested against enumeration in tests/studies",
-    "Study.risk": "means of simulated errors, tested in tests/studies",
+    "Plan.curve": "power, tested against enumeration in tests/planning",
+    "Study.risk": "means of simulated errors, tested in tests/simulation",
 }

@@ -9,7 +9,7 @@ import numpy as np
 from rrbayes.data.columns import Column
 from rrbayes.data.encoding import Encoding
 from rrbayes.errors import FitError, InputError, listing
-from rrbayes.likelihood.padding import aligned_zeros
+from rrbayes.likelihood.chunks import aligned_zeros
 
 _BLOCK = 16_384
 
@@ -24,6 +24,7 @@ class Basis:
     rotation: np.ndarray
     reach: np.ndarray
     projector: np.ndarray
+    unit: float
 
     @classmethod
     def learn(
@@ -53,7 +54,7 @@ class Basis:
             matrix[..., where] = block = (unit * rotation) @ matrix[..., where]
             reach = np.maximum(reach, np.maximum(block.max((0, 2)), -block.min((0, 2))))
         projector = means @ rotation.T / unit
-        return cls(encoding, centre, spread, unit * rotation, reach / unit, projector), matrix
+        return cls(encoding, centre, spread, unit * rotation, reach / unit, projector, unit), matrix
 
     def matrix(self, data: Mapping[str, Column], rows: int, capacity: int) -> np.ndarray:
         matrix = aligned_zeros((self.encoding.variant_count, len(self.centre), capacity))
@@ -72,7 +73,7 @@ class Basis:
     def to_standardised(self) -> np.ndarray:
         """The map to coefficients of centred, unit-variance columns, in the outcome's units."""
         transform = self.spread[:, None] * self.rotation.T
-        return transform / transform[0, 0]
+        return transform / self.unit
 
     def with_intercept(self) -> tuple[int, np.ndarray] | None:
         """`to_standardised` with an intercept in place of one column, if the columns add up to one.

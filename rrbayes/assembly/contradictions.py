@@ -28,56 +28,33 @@ def contradictions(
     states = range(len(design.states))
     # With two states only one share can be negative.
     tests = len(states) - 1
-    variances = _variances_if_empty(respondents)
-    found = [
-        _describe(respondents, design, state, slice(None), "", z, tests * special.ndtr(z))
-        for state in states
-        if tests * special.ndtr(z := _z(respondents, state, variances, slice(None))) < _SIGNIFICANCE
-    ]
-    if found:
+    found, everyone = [], np.ones(len(respondents.answer), bool)
+    for state in states:
+        if (respondents.tally * respondents.unbiased[state]).sum() < 0:
+            z = _z_by_group(respondents, state, everyone)[1]
+            if (p_value := tests * special.ndtr(z)) < _SIGNIFICANCE:
+                found.append(_describe(respondents, design, state, everyone, "", p_value))
+    # The weights of those who skipped a question hold for the whole sample only.
+    if found or respondents.skipped is not None:
         return found
     groupings = dict(_groupings(respondents, sides))
     for names, (group, first) in groupings.items():
         for state in states:
-            z = _z_by_group(respondents, state, variances, group)
-            p_value, worst = _group_test(z)
+            p_value, worst = _group_test(_z_by_group(respondents, state, group))
             if (p_value := p_value * tests * len(groupings)) < _GROUP_SIGNIFICANCE:
                 rows, who = np.isin(group, worst), _who(respondents, names, first[worst])
-                pooled = _z(respondents, state, variances, rows)
-                return [_describe(respondents, design, state, rows, who, pooled, p_value)]
+                return [_describe(respondents, design, state, rows, who, p_value)]
     return []
 
 
-def _variances_if_empty(respondents: Respondents) -> np.ndarray:
-    """The most that each state's weight can vary if nobody is in it, [states, settings]."""
-    assert respondents.unbiased is not None
-    squares = np.einsum("sga,tga->stg", respondents.unbiased**2, respondents.chances[:, 0])
-    return np.where(np.eye(len(squares), dtype=bool)[..., None], 0, squares).max(1)
-
-
-def _standardised(total: np.ndarray, variance: np.ndarray) -> np.ndarray:
-    return np.where(variance > 1e-18, total / np.sqrt(np.maximum(variance, 1e-18)), 0)
-
-
-def _z(people: Respondents, state: int, variances: np.ndarray, rows: np.ndarray | slice) -> float:
+def _z_by_group(people: Respondents, state: int, group: np.ndarray) -> np.ndarray:
+    """Each group's share of a state, over the most error that it can have if nobody is in it."""
     assert people.unbiased is not None
-    tally = people.tally if isinstance(rows, slice) else people.tally_of(rows)
-    if (total := (tally * people.unbiased[state]).sum()) >= 0:
-        return 0.0
-    return float(
-        _standardised(total, people.tally_of(rows, squared=True).sum(1) @ variances[state])
-    )
-
-
-def _z_by_group(
-    people: Respondents, state: int, variances: np.ndarray, group: np.ndarray
-) -> np.ndarray:
-    assert people.unbiased is not None
-    squares = people.weights if people.sample is None else people.weights**2
-    totals = np.bincount(
-        group, people.weights * people.unbiased[state][people.setting, people.answer]
-    )
-    return _standardised(totals, np.bincount(group, squares * variances[state][people.setting]))
+    weights, others = people.unbiased[state], np.delete(people.chances[:, 0], state, 0)
+    variances = (weights**2 * others).sum(2).max(0)[people.setting]
+    totals = np.bincount(group, people.weights * weights[people.setting, people.answer])
+    variance = np.bincount(group, people.weights**2 / people.counts * variances)
+    return np.where(variance > 1e-18, totals / np.sqrt(np.maximum(variance, 1e-18)), 0)
 
 
 def _group_test(z: np.ndarray) -> tuple[float, np.ndarray]:
@@ -116,25 +93,20 @@ def _who(respondents: Respondents, names: Sequence[str], rows: np.ndarray) -> st
 
 
 def _describe(
-    respondents: Respondents,
-    design: Design,
-    state: int,
-    rows: np.ndarray | slice,
-    who: str,
-    z: float,
-    p_value: float,
+    people: Respondents, design: Design, state: int, rows: np.ndarray, who: str, p_value: float
 ) -> Note:
-    assert respondents.unbiased is not None
-    tally = respondents.tally_of(rows)
-    n = tally.sum()
-    name, value = f"share of state {design.states[state]!r}", (tally * respondents.unbiased[state])
-    value, edge = value.sum() / n, "below 0"
+    assert people.unbiased is not None
+    share, z = people.weights * rows / (people.weights @ rows), _z_by_group(people, state, rows)[1]
+    name, edge = f"share of state {design.states[state]!r}", "below 0"
+    value = people.unbiased[state, people.setting, people.answer] @ share
     if design.states == (0, 1):
         name, value, edge = "prevalence", *((value, edge) if state else (1 - value, "above 1"))
     detail = ""
     if len(design.states) == design.answer_count == 2:
-        seen = tally[:, 1].sum() / n
-        forced = tally.sum(1) @ respondents.chances[1 - state, 0, :, 1] / n
+        seen, forced = (
+            people.answer @ share,
+            people.chances[1 - state, 0, people.setting, 1] @ share,
+        )
         detail = (
             f" {seen:.1%} answered {design.answer_labels[1]!r}, where the device alone gives "
             f"{forced:.1%}."

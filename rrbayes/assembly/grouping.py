@@ -6,48 +6,69 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from rrbayes.assembly.respondents import Respondents
 from rrbayes.assembly.specification import Specification
+from rrbayes.data import columns
 from rrbayes.data.columns import Column, in_use
 from rrbayes.data.encoding import Encoding
 from rrbayes.errors import FitError, InputError, listing
-from rrbayes.likelihood.joint import Problem
-from rrbayes.likelihood.padding import padded
+from rrbayes.likelihood.chunks import padded
+from rrbayes.likelihood.problem import Problem
 
 
 def with_clusters(
     problem: Problem,
     spec: Specification,
+    respondents: Respondents,
     variables: Mapping[str, Column],
     slopes: tuple[Encoding, ...],
 ) -> Problem:
+    """`variables` are those of the problem's rows."""
     rows, capacity = int(problem.used), len(problem.rows.weight)
-    clusters, sizes = [], np.zeros(0)
+    clusters, weights = [], np.zeros(0)
     for column in spec.random_columns:
-        codes = groups_of(spec.groupings[column.group], variables).codes.astype(np.int32)
-        own = np.bincount(codes, problem.rows.weight[:rows])
-        if len(own) < 2 or own.max() < 2:
-            raise FitError(
-                f"A random effect needs several groups of {column.group!r}, some with more than "
-                "one answer. Remove it from the formula."
-            )
-        clusters.append(padded(codes + len(sizes), capacity))
-        sizes = np.append(sizes, own)
+        names = spec.groupings[column.group]
+        clusters.append(groups_of(names, variables).codes.astype(np.int32) + len(weights))
+        members = groups_of(names, respondents.variables).codes
+        weights = np.append(weights, _cluster_weights(column.group, members, respondents))
     loading = loadings(slopes, variables, rows, capacity)
-    problem = problem.with_rows(cluster=np.array(clusters), loading=loading)
-    return replace(problem, cluster_sizes=padded(sizes, -(-len(sizes) // 64) * 64))
+    problem = problem.with_rows(cluster=padded(np.array(clusters), capacity), loading=loading)
+    return replace(problem, cluster_weights=padded(weights, -(-len(weights) // 64) * 64))
+
+
+def _cluster_weights(name: str, group: np.ndarray, respondents: Respondents) -> np.ndarray:
+    sizes = np.bincount(group, respondents.counts)
+    if len(sizes) < 2 or sizes.max() < 2:
+        raise FitError(
+            f"A random effect needs several groups of {name!r}, some with more than one answer. "
+            "Remove it from the formula."
+        )
+    if (sample := respondents.sample) is None:
+        return np.ones(len(sizes))
+    if len(columns.distinct_rows([group, sample.design.unit], len(group))[1]) > len(sizes):
+        raise InputError(
+            f"Some groups of {name!r} span several of the survey's clusters or strata, which the "
+            "design takes to be independent. Give rb.Survey units that hold whole groups."
+        )
+    # Within a group the weights then add up to its effective size, which leaves the sd unbiased.
+    return np.bincount(group, sample.weights**2) / np.bincount(group, sample.weights)
 
 
 def between_groups(problem: Problem) -> tuple[np.ndarray, float]:
-    """The part of the trait's columns' covariance that lies between a random intercept's groups.
+    """The part of the columns' covariance that lies between the random intercepts' groups.
 
     With it come the groups' degrees of freedom: their number less the columns that they decide.
     """
-    rows, sizes = problem.rows, np.asarray(problem.cluster_sizes)
+    rows, random = problem.rows, problem.structure.random
     assert rows.cluster is not None
-    weighted = rows.matrices[0][0] * rows.weight
-    totals = np.array([np.bincount(rows.cluster[0], own, len(sizes)) for own in weighted])
-    between = totals / np.maximum(sizes, 1e-300) @ totals.T / sizes.sum()
-    return between, max(np.count_nonzero(sizes) - np.trace(between), 1)
+    assert random is not None
+    sizes, between = np.bincount(rows.cluster[0], rows.weight), np.zeros((problem.size,) * 2)
+    for part in random.targets:
+        matrix, where = rows.matrices[part], problem.part_slices[part]
+        totals = np.array([np.bincount(rows.cluster[0], x) for x in matrix.mean(0) * rows.weight])
+        between[where, where] = totals / sizes @ totals.T / (matrix[:, 0] ** 2 @ rows.weight).mean()
+    decided = max(np.diag(between)[problem.part_slices[part]].sum() for part in random.targets)
+    return between, max(len(sizes) - decided, 1)
 
 
 def loadings(

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from rrbayes.assembly.prepare import Prepared
+from rrbayes.assembly.prepared import Prepared
 from rrbayes.errors import FitError, listing
 from rrbayes.likelihood.factors import Hidden
 
@@ -14,6 +14,11 @@ def check_identified(prepared: Prepared, informed: Collection[Hidden] = ()) -> N
         return
     spec = prepared.spec
     several = " With several questions, independent=True may do." if spec.responses[1:] else ""
+    if not spec.design.unknowns:
+        raise FitError(
+            f"The answers to {listing(spec.responses)} cannot identify the model: too few "
+            f"respondents gave them together, or a design says nothing of its trait.{several}"
+        )
     raise FitError(
         f"The design cannot identify both the prevalence and "
         f"{listing(spec.design.unknowns.values())}: many values give the same answers. It needs "
@@ -28,10 +33,13 @@ def is_identified(prepared: Prepared, informed: Collection[Hidden] = ()) -> bool
 
     The test is made where every slope is 0, so that the curve of the link identifies nothing.
     """
-    if not prepared.spec.design.unknowns:
+    if not prepared.spec.design.unknowns and prepared.respondents.skipped is None:
         return True
     structure, rows = prepared.problem.structure, prepared.problem.rows
     chances, setting = np.exp(prepared.problem.log_device), rows.setting[: prepared.problem.used]
+    for factor in structure.reported:  # a channel's reports are taken to tell its states apart
+        seen = np.eye(max(factor.value) + 1)[list(factor.value), None, None]
+        chances = (chances[..., None] * seen).reshape(*chances.shape[:2], -1)
     matrices = list(rows.matrices)
     for factor in informed:
         part = factor.parts[0]
@@ -61,8 +69,8 @@ def is_identified(prepared: Prepared, informed: Collection[Hidden] = ()) -> bool
         )
         answers = np.einsum("spn,sna->pna", changes, chances[:, setting[some]]).reshape(size, -1)
         gram += answers @ answers.T
-        # A spread of rows nearly always settles it.
-        settled = first & (first + 1) == 0 or first == stride - 1
-        if settled and np.linalg.matrix_rank(gram, rtol=1e-12, hermitian=True) == size:
+        # A spread of rows nearly always settles it, so the rank is tried as their number doubles.
+        is_due = (first + 1).bit_count() == 1 or first == stride - 1
+        if is_due and np.linalg.matrix_rank(gram, rtol=1e-12, hermitian=True) == size:
             return True
     return False

@@ -12,13 +12,13 @@ from rrbayes.channels.design import MAX_STATES
 from rrbayes.data import columns
 from rrbayes.data.columns import Column
 from rrbayes.errors import FitError, InputError
-from rrbayes.likelihood.families import Family
+from rrbayes.likelihood.families import CategoryFamily, Family
 
 
-def read_outcome(series: pd.Series, family: Any) -> Column:
-    if family == "categorical":
+def read_outcome(series: pd.Series, family: Family | CategoryFamily) -> Column:
+    if family.support == "categories":
         return columns.categories(series)
-    if family == "bernoulli":
+    if family.support == "binary":
         found = columns.categories(series)
         values = np.array([*map(YES_NO.position, found.categories), np.nan], float)[found.codes]
         bad, need = np.isnan(values) & (found.codes >= 0), "0/1, booleans or yes/no"
@@ -30,9 +30,8 @@ def read_outcome(series: pd.Series, family: Any) -> Column:
             "count": ((values < 0) | (values % 1 > 0), "whole numbers, 0 or more"),
         }[family.support]
     if bad.any():
-        name = getattr(family, "name", family)
         columns.refuse_cell(
-            series, bad, f"but family={name!r} needs {need}. Recode it or change family."
+            series, bad, f"but family={family.name!r} needs {need}. Recode it or change family."
         )
     return values
 
@@ -46,7 +45,7 @@ def outcome_codes(
     if isinstance(values, pd.Categorical):
         values = columns.in_use(values)
         values, levels = values.codes.astype(float), list(values.categories)
-    elif not isinstance(spec.family, Family):
+    elif spec.support == "binary":
         levels = [0, 1]
     if len(levels) > MAX_STATES:
         raise InputError(

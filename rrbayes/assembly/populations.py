@@ -4,15 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 
 from rrbayes.assembly.grouping import groups_of
-from rrbayes.assembly.prepare import Prepared
+from rrbayes.assembly.prepared import Prepared
 from rrbayes.data import columns
 from rrbayes.errors import InputError, listing
-from rrbayes.likelihood.joint import Problem
-from rrbayes.likelihood.padding import padded
+from rrbayes.likelihood.chunks import padded
+from rrbayes.likelihood.problem import Problem
+from rrbayes.numerics.arrays import Leaf, is_traced
 
 MAX_GROUPS = 2000
 
@@ -22,20 +24,25 @@ class Population:
     """The rows to average over, in groups."""
 
     problem: Problem
-    groups: pd.Index | None
-    own: bool  # whether these are the fitted respondents, a sample of the population
+    groups: pd.Index | None = None
+    is_sample: bool = True  # whether these are the fitted respondents, a sample of the population
     new_effects: int = 0  # how many random effects of groups without respondents they need
 
     @property
     def count(self) -> int:
         return 1 if self.groups is None else len(self.groups)
 
+    @property
+    def capacity(self) -> int:
+        """`count` rounded up, so that like groupings share a program."""
+        return 1 if self.groups is None else -(-self.count // 8) * 8
+
     def members(self, group: int, rows: int) -> np.ndarray:
         """Marks those of the first `rows` that are in a group."""
         codes = self.problem.rows.group
         return np.ones(rows, bool) if codes is None else codes[:rows] == group
 
-    def totals(self, values: np.ndarray) -> np.ndarray:
+    def totals(self, values: Leaf) -> Leaf:
         """Weighted totals [groups, k] of `values` [k, rows]."""
         rows = self.problem.rows
         if rows.group is None:
@@ -44,8 +51,18 @@ class Population:
             [np.bincount(rows.group, own * rows.weight, self.count) for own in values]
         ).T
 
-    def index(self, names: list[str]) -> pd.Index:
-        if self.groups is None or names == ["prevalence"]:
+    def tally(self, settings: int = 1) -> Leaf:
+        """Each group's size in each setting, [groups, settings]."""
+        rows = self.problem.rows
+        if settings == 1 and rows.group is None:
+            return rows.weight.sum().reshape(1, 1)
+        if is_traced(rows):
+            return jax.ops.segment_sum(rows.weight, rows.setting, settings)[None]
+        cell = rows.setting % settings + (0 if rows.group is None else rows.group * settings)
+        return np.bincount(cell, rows.weight, self.count * settings).reshape(-1, settings)
+
+    def index(self, names: Sequence[str]) -> pd.Index:
+        if self.groups is None or list(names) == ["prevalence"]:
             return pd.Index(names) if self.groups is None else self.groups
         keys = self.groups.repeat(len(names)).to_frame(index=False)
         keys.insert(keys.shape[1], "quantity", np.tile(names, self.count), allow_duplicates=True)
@@ -54,9 +71,9 @@ class Population:
 
 def population(
     prepared: Prepared,
-    by: str | Sequence[str] | None,
-    data: Any,
-    counts: str | None,
+    by: str | Sequence[str] | None = None,
+    data: Any = None,
+    counts: str | None = None,
     *,
     unknowns: bool = False,
     sampled_effects: bool = False,
@@ -64,7 +81,8 @@ def population(
     """For the traits, or the design's `unknowns`. A posterior has `sampled_effects` of groups."""
     names = [] if by is None else [by] if isinstance(by, str) else list(by)
     spec = prepared.spec
-    random = {name for grouping in spec.groupings.values() for name in grouping}
+    of_traits = (term for term in spec.random_columns if term.trait is not None)
+    random = {name for term in of_traits for name in spec.groupings[term.group]}
     new_effects = 0
     if not sampled_effects and random & set(names):
         raise InputError(
@@ -75,7 +93,7 @@ def population(
         if counts is not None:
             raise InputError("counts= belongs to new data. Pass data= too, or leave it out.")
         if not names:
-            return Population(prepared.problem, None, True)
+            return Population(prepared.problem)
         problem, keys = (
             prepared.by_respondent,
             [prepared.respondents.column(name) for name in names],
@@ -95,7 +113,7 @@ def population(
             problem, new_effects = _with_seen(problem, prepared, pd.concat(keys, axis=1))
     else:
         frame = columns.as_frame(data)
-        problem, usable = prepared.for_new_rows(frame, prepared.hidden_parts)
+        problem, usable = prepared.for_new_rows(frame)
         if not usable.all():
             raise InputError(
                 f"Row {listing([frame.index[np.argmin(usable)]])} of the new data lacks a value "
@@ -111,16 +129,21 @@ def population(
         keys = [columns.column(frame, name) for name in names]
         if not keys:
             return Population(problem, None, False, new_effects)
+    group, groups = in_groups(keys)
+    problem = problem.with_rows(group=padded(group, len(problem.rows.weight)))
+    return Population(problem, groups, data is None, new_effects)
+
+
+def in_groups(keys: list[pd.Series]) -> tuple[np.ndarray, pd.Index]:
+    """Each row's group by these columns, and the groups' labels."""
     levels = pd.DataFrame({key.name: columns.categories(key) for key in keys})
-    grouped = levels.groupby(names, observed=True, dropna=False)
+    grouped = levels.groupby(list(levels), observed=True, dropna=False)
     if grouped.ngroups > MAX_GROUPS:
         raise InputError(
-            f"by={by!r} makes {grouped.ngroups:,} groups, and the limit is {MAX_GROUPS:,}. Use "
-            "predict() for single rows."
+            f"by={listing(levels)} makes {grouped.ngroups:,} groups, and the limit is "
+            f"{MAX_GROUPS:,}. Use predict() for single rows."
         )
-    group = padded(grouped.ngroup().to_numpy(np.int32), len(problem.rows.weight))
-    problem = problem.with_rows(group=group)
-    return Population(problem, grouped.size().index, data is None, new_effects)
+    return grouped.ngroup().to_numpy(np.int32), grouped.size().index
 
 
 def _with_seen(problem: Problem, prepared: Prepared, frame: pd.DataFrame) -> tuple[Problem, int]:
@@ -128,7 +151,7 @@ def _with_seen(problem: Problem, prepared: Prepared, frame: pd.DataFrame) -> tup
 
     A group that the frame does not name is marked -1, and is averaged over.
     """
-    spec, fitted = prepared.spec, len(prepared.problem.cluster_sizes)  # pyright: ignore
+    spec, fitted = prepared.spec, len(prepared.problem.cluster_weights)  # pyright: ignore
     seen, start, new = np.zeros((len(spec.random_columns), len(problem.rows.weight)), int), 0, 0
     for own, term in zip(seen, spec.random_columns, strict=True):
         levels, names = prepared.groups(term.group).categories, spec.groupings[term.group]

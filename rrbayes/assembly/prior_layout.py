@@ -1,12 +1,19 @@
 """Laying the default prior over a prepared model's coefficients."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from functools import cached_property
 
 import numpy as np
 
-from rrbayes.assembly.prepare import Prepared
-from rrbayes.likelihood.default_prior import DefaultPrior, Shares, Slopes, slope_scale
+from rrbayes.assembly.parts import PartRole
+from rrbayes.assembly.prepared import Prepared
+from rrbayes.likelihood.default_prior import (
+    DefaultPrior,
+    Places,
+    SharePrior,
+    SlopePrior,
+    slope_scale,
+)
 from rrbayes.likelihood.factors import Amount, Hidden
 
 # The half-normal scale of a random intercept's standard deviation.
@@ -61,22 +68,25 @@ class Layout:
 
     @cached_property
     def loadings(self) -> np.ndarray:
-        """The root mean square of each random term's covariate."""
-        rows = self.prepared.problem.rows
+        """The root mean square of each random term's covariate, over a real outcome's sd."""
+        rows, random = self.prepared.problem.rows, self.prepared.problem.structure.random
+        units = np.array(
+            [self.prepared.bases[part].unit for part in random.targets] if random else []
+        )
         if rows.loading is None:
-            return np.ones(len(self.prepared.spec.random_columns))
-        return np.sqrt(rows.loading**2 @ rows.weight / rows.weight.sum())
+            return 1 / units
+        return np.sqrt(rows.loading**2 @ rows.weight / rows.weight.sum()) / units
 
     @property
     def log_sds(self) -> list[int]:
-        random = self.prepared.spec.random
+        random = self.prepared.problem.structure.random
         return [] if random is None else [self.places(part).item() for part in random.sds]
 
     @cached_property
     def normal_sds(self) -> np.ndarray:
         """For one standard deviation of a covariate, or the whole step between hidden states."""
         prepared, sds = self.prepared, []
-        outcome, random = prepared.problem.structure.outcome, prepared.spec.random
+        outcome = prepared.problem.structure.outcome
         for part, basis in enumerate(prepared.bases):
             slope = 2.5
             # A wider prior on a logarithm would let a rare state's mean run to absurd values.
@@ -88,14 +98,15 @@ class Layout:
             own = np.where(self.on_hidden_traits(part), slope / 2, slope)
             if basis.encoding.terms.has_intercept:
                 # For a correlation, 0.7 is close to the LKJ(2) prior.
-                own[0] = 0.7 if random is not None and part in random.parts else 2.5
+                own[0] = 0.7 if prepared.parts[part].role is PartRole.CORRELATION else 2.5
             sds.append(own)
         return prepared.per_coefficient(sds)
 
     def prior(self, taken: Collection[int] = ()) -> DefaultPrior:
         """The default prior of all but the `taken` places."""
         hidden = self.prepared.problem.structure.hidden
-        slopes = tuple(each for factor in hidden for each in self._slopes(factor, taken))
+        parts = [f.parts[0] for f in hidden if self.intercept[f.parts[0]] is not None]
+        slopes = tuple(self._slopes(part, taken) for part in parts)
         shares = tuple(
             self._shares(factor)
             for factor in hidden
@@ -120,22 +131,18 @@ class Layout:
         """Roughly how far each standardised coefficient ranges under `prior`."""
         spreads = self.normal_sds.copy()
         for each in prior.slopes:
-            spreads[np.array(each.places)] = 2 * slope_scale(len(each.places[0]))
+            spreads[each.places] = 2 * each.scale[each.scale > 0]
         return spreads
 
-    def _slopes(self, factor: Hidden, taken: Collection[int]) -> Iterator[Slopes]:
-        if (intercept := self.intercept[part := factor.parts[0]]) is None:
-            return
+    def _slopes(self, part: int, taken: Collection[int]) -> SlopePrior:
         places = self.places(part)
         free = ~np.isin(places, list(taken)) & ~self.on_hidden_traits(part)
-        free[:, intercept], related = False, self._related(part)
-        for columns in np.unique(free[free.any(1)], axis=0):
-            own = places[(free == columns).all(1)][:, columns]
-            values, vectors = np.linalg.eigh(
-                self.correlation(own[0]) * related[columns][:, columns]
-            )
-            roots = (vectors * values**power @ vectors.T for power in (0.5, -0.5))
-            yield Slopes(tuple(map(tuple, own.tolist())), *roots)
+        free[:, self.intercept[part]] = False
+        both = free[:, None] & free[..., None]
+        correlation = self.correlation(places[0]) * self._related(part)
+        values, vectors = np.linalg.eigh(np.where(both, correlation, np.eye(len(correlation))))
+        roots = (vectors * values[:, None] ** power @ vectors.mT * both for power in (0.5, -0.5))
+        return SlopePrior(_block(places), free * slope_scale(free.sum(1, keepdims=True)), *roots)
 
     def _related(self, part: int) -> np.ndarray:
         """Marks the pairs of columns that share a variable or nearly repeat each other.
@@ -155,15 +162,20 @@ class Layout:
             related = wider
         return related
 
-    def _shares(self, factor: Hidden) -> Shares:
+    def _shares(self, factor: Hidden) -> SharePrior:
         part = factor.parts[0]
-        slopes = np.delete(self.places(part), self.intercept[part], axis=1)
-        is_random = part == 0
-        return Shares(
+        places, random = self.places(part), self.prepared.problem.structure.random
+        is_slope = np.arange(places.shape[1]) != self.intercept[part]
+        terms = np.flatnonzero(np.equal(random.targets if random else (), part))
+        return SharePrior(
             tuple(self.intercepts(factor)),
             factor.link,
-            tuple(map(tuple, slopes.tolist())) if slopes.size else (),
-            tuple(self.log_sds) if is_random else (),
-            self.correlation(slopes[0]),
-            self.loadings if is_random else np.zeros(0),
+            _block(places),
+            tuple(self.log_sds[k] for k in terms),
+            self.correlation(places[0]) * np.outer(is_slope, is_slope),
+            self.loadings[terms],
         )
+
+
+def _block(places: np.ndarray) -> tuple[Places, ...]:
+    return tuple(map(tuple, places.tolist()))

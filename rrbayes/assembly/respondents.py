@@ -1,7 +1,8 @@
 """The usable rows of a survey: answers read, settings tabulated, and blank rows dropped once."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,13 +10,14 @@ import numpy as np
 import pandas as pd
 
 from rrbayes.channels.answers import AnswerMap
-from rrbayes.channels.design import Design, unbiased_weights
+from rrbayes.channels.design import Design
+from rrbayes.channels.inversion import device_variance, unbiased_weights, weights_with_skips
+from rrbayes.channels.unlisted import AnyNumber
 from rrbayes.data import columns
 from rrbayes.data.columns import Column
-from rrbayes.data.survey import Survey, read_weights
-from rrbayes.data.units import Sample
+from rrbayes.data.survey import Survey, read_units
+from rrbayes.data.units import Sample, Units
 from rrbayes.errors import InputError, listing
-from rrbayes.student import Student
 
 Reader = Callable[[pd.Series], Column]
 
@@ -25,84 +27,74 @@ class Respondents:
     """One entry for each usable row of `frame`, in its order."""
 
     frame: pd.DataFrame
-    kept: np.ndarray | slice  # the positions of those rows
+    units: Units
     chances: np.ndarray  # [states, hidden events' outcomes, settings, answers]
     setting: np.ndarray
     answer: np.ndarray
-    counts: np.ndarray
     variables: dict[str, Column]
+    reports: dict[str, np.ndarray]  # of channels whose reports cannot be listed
     readings: dict[str, str]  # how each answer column was read
-    dropped: int
-    sample: Sample | None = None
+    skipped: np.ndarray | None  # [questions, rows], if anyone skipped some
+    complete: "Respondents | None" = None  # those who then did not, if they can stand alone
 
     @property
     def n(self) -> int:
-        return int(self.counts.sum())
-
-    @cached_property
-    def weights(self) -> np.ndarray:
-        """Counts, or sampling weights scaled to a mean of 1."""
-        return (
-            self.counts if self.sample is None else self.sample.weights / self.sample.weights.mean()
-        )
-
-    @cached_property
-    def student(self) -> Student:
-        """The law for shares among all of them."""
-        return Student(np.inf) if self.sample is None else self.sample.student_of_shares()
+        return int(self.units.n)
 
     @property
-    def effective_n(self) -> float:
-        return self.n * (1 if self.sample is None else self.sample.efficiency)
+    def weights(self) -> np.ndarray:
+        return self.units.weights
+
+    @property
+    def counts(self) -> np.ndarray:
+        return self.units.counts
+
+    @property
+    def sample(self) -> Sample | None:
+        return self.units if isinstance(self.units, Sample) else None
 
     @property
     def index(self) -> pd.Index:
-        return self.frame.index[self.kept]
+        return self.frame.index[self.units.kept]
 
     def column(self, name: str) -> pd.Series:
-        return columns.column(self.frame, name).iloc[self.kept]
+        return columns.column(self.frame, name).iloc[self.units.kept]
 
     @cached_property
     def unbiased(self) -> np.ndarray | None:
         """`unbiased_weights`, or None if unknowns or an uninformative setting rule them out."""
-        if self.chances.shape[1] > 1:
+        if self.chances.shape[1] > 1 or self.reports:
             return None
-        known = self.chances[:, 0]
+        known, is_complete = self.chances[:, 0], np.ones(self.chances.shape[2], bool)
+        if self.skipped is not None:
+            is_complete[self.setting] = ~self.skipped.any(0)
         weights = unbiased_weights(known)
-        exact = np.allclose(np.einsum("sga,sga->sg", weights, known), 1, rtol=0, atol=1e-6)
-        return weights if exact else None
+        if not np.allclose((weights * known).sum(2)[:, is_complete], 1, rtol=0, atol=1e-6):
+            return None
+        return weights if is_complete.all() else weights_with_skips(known, self.tally, is_complete)
 
-    def event_variance(self, members: np.ndarray) -> np.ndarray:
-        """Each event's device variance outside it and in it, [2, events, settings]."""
-        assert self.unbiased is not None
-        weights = np.einsum("es,sga->ega", members, self.unbiased)
-        variance = (
-            np.einsum("ega,sga->esg", weights**2, self.chances[:, 0]) - members[..., None] ** 2
-        )
-        sides = np.array([1 - members, members])
-        sides /= np.maximum(sides.sum(2, keepdims=True), 1e-300)
-        return np.maximum(np.einsum("kes,esg->keg", sides, variance), 0)
+    def device_variance(self, members: np.ndarray) -> np.ndarray:
+        """Outside each event and in it, [2, events, settings]; 0 if it cannot be told."""
+        if self.unbiased is None:
+            return np.zeros((2, len(members), 1))
+        mix = None if self.skipped is None else self.tally.sum(1) / self.n
+        return device_variance(members, self.unbiased, self.chances[:, 0], mix)
 
     @cached_property
     def tally(self) -> np.ndarray:
-        return self.tally_of(slice(None))
-
-    def tally_of(self, rows: np.ndarray | slice, squared: bool = False) -> np.ndarray:
-        """How many of these respondents gave each answer in each setting, [settings, answers]."""
+        """How many gave each answer in each setting, [settings, answers]."""
         settings, answers = self.chances.shape[2:]
-        cell = self.setting[rows] * answers + self.answer[rows]
-        weights = self.weights**2 if squared and self.sample is not None else self.weights
-        return np.bincount(cell, weights[rows], settings * answers).reshape(settings, answers)
+        cell = self.setting * answers + self.answer
+        return np.bincount(cell, self.weights, settings * answers).reshape(settings, answers)
 
     def facts(self, rows: str = "respondents") -> dict[str, str]:
-        """`rows` is the word for what each row is."""
-        blank = f" ({self.dropped:,} more dropped for blank values)" if self.dropped else ""
-        readings = {f"answers in {name}": reading for name, reading in self.readings.items()}
-        return {
-            rows: f"{self.n:,}{blank}",
-            **readings,
-            **({} if self.sample is None else self.sample.facts()),
-        }
+        facts = self.units.facts(rows)
+        answers = {f"answers in {name}": reading for name, reading in self.readings.items()}
+        for name, skipped in zip(
+            answers, [] if self.skipped is None else self.skipped, strict=False
+        ):
+            answers[name] += f"; {skipped @ self.counts:,.0f} skipped it" if skipped.any() else ""
+        return {rows: facts.pop(rows), **answers, **facts}
 
 
 def read_respondents(
@@ -114,52 +106,53 @@ def read_respondents(
     counts: str | None,
     survey: Survey | None = None,
 ) -> Respondents:
+    """Whoever answered any of the questions, and has all that `readers` read."""
     frame = columns.as_frame(data, responses)
     if not len(frame):
         raise InputError("The data have no rows.")
-    answer, blanks, readings = np.zeros(len(frame), np.int32), {}, {}
+    answer, unanswered, readings, reports = np.zeros(len(frame), np.int32), [], {}, {}
     meanings = answers_by_column(answers, responses)
     for name, coding in zip(responses, design.codings, strict=True):
-        codes, readings[name] = coding.read(columns.column(frame, name), meanings.get(name))
-        answer, blanks[name] = answer * len(coding.values) + codes, codes < 0
+        series = columns.column(frame, name)
+        codes, readings[name] = coding.read(series, meanings.get(name))
+        answer = answer * len(coding.values) + (codes.clip(0) if responses[1:] else codes)
+        unanswered.append(codes < 0)
+        if responses[1:] and unanswered[-1].all():
+            raise InputError(f"Nobody answered {name!r}. Leave that question out.")
+        reports |= {name: columns.numbers(series)} if isinstance(coding, AnyNumber) else {}
+    skipped = np.array(unanswered)
     variables = {name: read(columns.column(frame, name)) for name, read in readers.items()}
+    blanks = {" and ".join(responses): skipped.all(0)}
     blanks |= {name: columns.is_blank(values) for name, values in variables.items()}
-    table = design.tabulate(frame)
-    chances, setting = table.chances, table.setting
+    partly = skipped.any(0) & ~skipped.all(0)
+    table = design.tabulate(frame, skipped if partly.any() else None)
     if design.column_names:
-        blanks[" or ".join(design.column_names)] = np.isnan(chances).any((0, 1, 3))[setting]
-    weight = read_weights(frame, counts, survey)
+        is_blank = np.isnan(table.chances).any((0, 1, 3))
+        blanks[" or ".join(design.column_names)] = is_blank[table.setting]
 
-    blank = np.logical_or.reduce(list(blanks.values()))
-    usable = ~blank & (weight > 0)
-    if not usable.any():
-        tally = ", ".join(
-            f"{name!r} in {gaps.sum():,}" for name, gaps in blanks.items() if gaps.any()
+    def among(units: Units) -> Respondents:
+        kept, chances, setting = units.kept, table.chances, table.setting[units.kept]
+        if chances.shape[2] > 1:
+            setting, used = pd.factorize(setting)
+            chances = chances[:, :, used]
+        return Respondents(
+            frame,
+            units,
+            chances,
+            setting.astype(np.int32, copy=False),
+            answer[kept],
+            {name: values[kept] for name, values in variables.items()},
+            {name: values[kept] for name, values in reports.items()},
+            readings,
+            skipped[:, kept] if partly[kept].any() else None,
         )
-        cause = (
-            f"Of {len(frame):,} rows, these are blank: {tally}"
-            if tally
-            else "All have a count or weight of 0"
-        )
-        raise InputError(f"No respondent has every value that the model needs. {cause}.")
-    kept = slice(None) if usable.all() else np.flatnonzero(usable)
-    setting = setting[kept]
-    if design.column_names:
-        setting, used = pd.factorize(setting)
-        chances = chances[:, :, used]
-    respondents = Respondents(
-        frame,
-        kept,
-        chances,
-        setting.astype(np.int32, copy=False),
-        answer[kept],
-        weight[kept] if survey is None else np.ones(len(setting)),
-        {name: values[kept] for name, values in variables.items()},
-        readings,
-        int((weight if survey is None else weight > 0)[blank].sum()),
-        None if survey is None else survey.bind(frame, kept, weight),
-    )
+
+    respondents = among(read_units(frame, blanks, counts, survey))
     _check_possible(respondents, responses, design)
+    if respondents.skipped is not None:
+        with suppress(InputError):
+            complete = among(read_units(frame, blanks | {"": partly}, counts, survey))
+            return replace(respondents, complete=complete)
     return respondents
 
 

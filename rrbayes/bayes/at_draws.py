@@ -3,39 +3,29 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jax import Array
 from jax.tree_util import Partial
 
-from rrbayes.assembly.populations import Population, population
-from rrbayes.assembly.prepare import Prepared
-from rrbayes.assembly.specification import Events
-from rrbayes.likelihood.joint import Problem, linear_predictors, row_logliks
-from rrbayes.likelihood.padding import in_pieces
-from rrbayes.quantities import estimands
-from rrbayes.quantities.catalogue import outcome_layout
-from rrbayes.quantities.estimands import Estimand
+from rrbayes.assembly.populations import Population
+from rrbayes.assembly.prepared import Prepared
+from rrbayes.likelihood.chunks import in_pieces
+from rrbayes.likelihood.joint import row_logliks
+from rrbayes.likelihood.problem import Problem, linear_predictors
+from rrbayes.quantities.estimands import Estimand, evaluate
 from rrbayes.quantities.prediction import request, shares_by_row
 from rrbayes.running.precision import float64
 from rrbayes.samplers.diagnostics import leave_one_out
 from rrbayes.samplers.draws import describe, map_draws
 from rrbayes.samplers.reweighting import WINDOWS, bootstrap_weights, pool_size
-from rrbayes.simulation.replicates import take_rows
 
 _ROWS = 256
 
 
-def reweighted(weight: Array, cluster: Array | None, pool: Array, number: Array) -> Array:
-    """One draw's weights. The rows of a cluster of the first random term move together."""
-    if cluster is None:
-        return bootstrap_weights(weight, pool, number)
-    return weight * bootstrap_weights(jax.numpy.ones_like(weight), pool, number)[cluster[0]]
-
-
 def _averaged(
-    make: Partial,
+    estimand: Estimand,
     problem: Problem,
     seen: Array | None,
     groups: Array,
@@ -43,37 +33,31 @@ def _averaged(
     theta: Array,
     noise: tuple[Array, Array],
 ) -> Array:
-    """The estimand `make(problem)` in each group, [groups, quantities]."""
-    (number, new_effects), estimand, weight = noise, make(problem), problem.rows.weight
-    weight = weight if pool is None else reweighted(weight, problem.rows.cluster, pool, number)
+    (number, new_effects), (weight, cluster) = noise, (problem.rows.weight, problem.rows.cluster)
+    if pool is not None and cluster is None:
+        weight = bootstrap_weights(weight, pool, number)
+    elif pool is not None:  # the rows of a cluster of the first random term move together
+        weight *= bootstrap_weights(jnp.ones_like(weight), pool, number)[cluster[0]]  # pyright: ignore
     if seen is not None:
-        effects = jax.numpy.append(theta[problem.part_slices[-1].stop :], new_effects)
+        effects = jnp.append(theta[problem.size :], new_effects)
         problem = problem.with_rows(effect=effects[seen] * (seen >= 0))
-    features = estimand.features(linear_predictors(theta, problem), problem)
-    if (group := problem.rows.group) is None:
-        return estimand.finish(features @ weight / weight.sum())[None]
-    totals = jax.ops.segment_sum((features * weight).T, group, len(groups))
-    sizes = jax.ops.segment_sum(weight, group, len(groups))
-    return jax.vmap(estimand.finish)(totals / sizes[:, None])
-
-
-def _shares(members: Array, given: Array, _: Problem) -> Estimand:
-    return estimands.shares(members, given)
+    return evaluate(theta, problem.with_rows(weight=weight), estimand, len(groups))
 
 
 @float64
 def over_population(
-    make: Partial, prepared: Prepared, people: Population, theta: np.ndarray, seed: int
+    prepared: Prepared, theta: np.ndarray, seed: int, estimand: Estimand, people: Population
 ) -> np.ndarray:
-    """The estimand `make(problem)` at each draw, [draws, groups and then quantities].
+    """The estimand at each draw, [draws, groups and then quantities].
 
     Respondents are a sample, so each draw weighs them anew, alike for every estimand. A group
     without respondents gets a new random effect in each draw.
     """
     problem, pool, rng = people.problem, None, np.random.default_rng([seed, 1])
-    if people.own and people.groups is None and not prepared.spec.covariates:
-        problem = take_rows(problem, np.zeros(1, int), np.ones(1))
-    elif people.own:
+    if people.groups is None and not prepared.spec.covariates and not prepared.padding.parts:
+        problem = problem.as_one_row()
+    problem = prepared.padding.problem(problem)
+    if people.is_sample:
         pool = rng.standard_normal(pool_size(len(problem.rows.weight)))
     if (seen := problem.rows.seen) is not None and (seen >= 0).all():
         problem = problem.with_rows(seen=None)  # nothing is left to average over
@@ -81,33 +65,23 @@ def over_population(
     def noise(count: int) -> Any:
         return rng.integers(0, WINDOWS, count), rng.standard_normal((count, people.new_effects))
 
-    kernel = Partial(_averaged, make, problem, seen, np.zeros(people.count), pool)
-    found = map_draws(kernel, theta, noise=noise)
-    return found.reshape(len(theta), -1)
-
-
-def shares(
-    prepared: Prepared, events: Events, people: Population, theta: np.ndarray, seed: int
-) -> pd.DataFrame:
-    make = Partial(_shares, events.members, events.given)
-    found = over_population(make, prepared, people, theta, seed)
-    return pd.DataFrame(found, columns=people.index(events.names))
-
-
-def by_state(prepared: Prepared, theta: np.ndarray, seed: int) -> pd.DataFrame:
-    (names, places), states = outcome_layout(prepared), prepared.spec.states
-    make = Partial(estimands.outcome_by_state, states.members * states.given)
-    found = over_population(make, prepared, population(prepared, None, None, None), theta, seed)
-    without_shares = found.reshape(len(theta), len(states.names), -1)[..., 1:]
-    return pd.DataFrame(without_shares.reshape(len(theta), -1)[:, places], columns=pd.Index(names))
+    kernel = Partial(_averaged, estimand, problem, seen, np.zeros(people.capacity), pool)
+    found = map_draws(kernel, prepared.padding.widen(theta), noise=noise)
+    return found[:, : people.count].reshape(len(theta), -1)
 
 
 def _by_rows(
-    kernel: Callable[..., Array], problem: Problem, theta: np.ndarray, *arguments: Any
+    prepared: Prepared,
+    kernel: Callable[..., Array],
+    problem: Problem,
+    theta: np.ndarray,
+    *rest: Any,
 ) -> Iterator[np.ndarray]:
-    """`kernel(*arguments, problem, theta)` at all draws, [draws, ..., rows], in chunks of rows."""
+    """`kernel(*rest, problem, theta)` at all draws, [draws, ..., rows], in chunks of rows."""
+    theta = prepared.padding.widen(theta)
     for piece in in_pieces(problem, _ROWS):
-        yield map_draws(Partial(kernel, *arguments, piece), theta, _ROWS)[..., : piece.used]
+        function = Partial(kernel, *rest, prepared.padding.problem(piece, _ROWS))
+        yield map_draws(function, theta, _ROWS)[..., : piece.used]
 
 
 def _logliks(problem: Problem, theta: Array) -> Array:
@@ -123,26 +97,32 @@ def _row_shares(members: Array, given: Array, problem: Problem, theta: Array) ->
 
 
 @float64
-def pointwise(
+def pointwise_logliks(
     prepared: Prepared, theta: np.ndarray, reduce: Callable[[np.ndarray], np.ndarray] = np.asarray
 ) -> np.ndarray:
     """`reduce` of the log-likelihoods [draws, rows] of one respondent in each row of the data."""
-    found = np.hstack([reduce(own) for own in _by_rows(_logliks, prepared.problem, theta)])
-    return found if prepared.cell is None else found[:, prepared.cell]
+    found = np.hstack(
+        [reduce(own) for own in _by_rows(prepared, _logliks, prepared.problem, theta)]
+    )
+    return prepared.per_respondent(found)
 
 
 def loo(prepared: Prepared, theta: np.ndarray) -> pd.DataFrame:
-    found = pointwise(prepared, theta, lambda own: leave_one_out(np.ascontiguousarray(own.T)))
+    found = pointwise_logliks(
+        prepared, theta, lambda own: leave_one_out(np.ascontiguousarray(own.T))
+    )
     table = dict(zip(["elpd", "p_loo", "pareto_k"], found, strict=True))
     respondents = prepared.respondents
     return pd.DataFrame({**table, "count": respondents.counts.astype(int)}, respondents.index)
 
 
 @float64
-def predict(
+def predictions(
     prepared: Prepared, theta: np.ndarray, data: Any, scale: str, level: float
 ) -> pd.DataFrame:
     asked = request(prepared, data, scale)
     kernel, marks = (_link, ()) if scale == "link" else (_row_shares, (asked.members, asked.given))
-    chunks = [describe(own, level) for own in _by_rows(kernel, asked.problem, theta, *marks)]
+    chunks = [
+        describe(own, level) for own in _by_rows(prepared, kernel, asked.problem, theta, *marks)
+    ]
     return asked.table(np.concatenate(chunks, axis=-1).mT)

@@ -53,7 +53,7 @@ def compare(results: Mapping[Any, Any] | Sequence[Any]) -> pd.DataFrame:
 
 def _check_same_measure(named: dict[Hashable, Any]) -> None:
     specs = [result.prepared.spec for result in named.values()]
-    if len({getattr(spec.family, "support", None) in ("real", "positive") for spec in specs}) > 1:
+    if len({spec.support in ("real", "positive") for spec in specs}) > 1:
         raise InputError(
             f"Some models give {specs[0].outcome!r} a density and others a probability, and those "
             "cannot be compared. Use discrete families throughout, or continuous ones."
@@ -61,7 +61,7 @@ def _check_same_measure(named: dict[Hashable, Any]) -> None:
 
 
 def _by_information(fits: dict[Hashable, Fit]) -> pd.DataFrame:
-    check_likelihood(*fits.values())
+    check_likelihood(*(fit.maximum for fit in fits.values()))
     rows = [(fit.loglik, fit.n_parameters, fit.aic, fit.bic) for fit in fits.values()]
     table = pd.DataFrame(rows, pd.Index(fits), pd.Index(["loglik", "parameters", "aic", "bic"]))
     for name in ("aic", "bic"):

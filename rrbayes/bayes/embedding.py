@@ -10,11 +10,11 @@ import numpyro
 from jax import Array
 from numpyro.distributions import ImproperUniform, constraints
 
-from rrbayes.bayes.named_priors import coefficient_names
 from rrbayes.bayes.target import Target
 from rrbayes.errors import InputError, listing
-from rrbayes.likelihood.joint import linear_predictors, log_joint, marginalise
-from rrbayes.quantities import estimands
+from rrbayes.likelihood.joint import log_joint, marginalise
+from rrbayes.likelihood.problem import linear_predictors
+from rrbayes.quantities.estimands import StateShares, evaluate
 from rrbayes.running.precision import numpy_rules
 
 
@@ -31,13 +31,13 @@ class NumPyroModel:
     @property
     def names(self) -> list[str]:
         """The coefficients, in order."""
-        return coefficient_names(self.target.prepared)
+        return self.target.prepared.coefficient_names
 
     @property
     def rows(self) -> np.ndarray:
         """The positions in the data of the rows in use: those without blanks."""
         respondents = self.target.prepared.respondents
-        return np.arange(len(respondents.frame))[respondents.kept]
+        return np.arange(len(respondents.frame))[respondents.units.kept]
 
     @numpy_rules()
     def __call__(self, coefficients: Any = None, *, offset: Any = None) -> Array:
@@ -59,11 +59,9 @@ class NumPyroModel:
         theta = self._theta(coefficients, problem)
         trait, *others = linear_predictors(theta, problem)
         if offset is None:
-            events = prepared.spec.prevalences()
-            shares = estimands.shares(*_in_current_precision((events.members, events.given)))
-            numpyro.deterministic(
-                "prevalence", estimands.evaluate(shares, theta, problem).squeeze()
-            )
+            events = prepared.spec.states.prevalences()
+            shares = _in_current_precision(StateShares(events.members, events.given))
+            numpyro.deterministic("prevalence", evaluate(theta, problem, shares).squeeze())
         else:
             trait += self._offset(offset, trait.shape)
         logliks = marginalise(log_joint((trait, *others), problem))[0]

@@ -9,13 +9,12 @@ import numpy as np
 import pandas as pd
 from numpyro.distributions import Distribution, biject_to, constraints
 
-from rrbayes.assembly.prepare import Prepared
+from rrbayes.assembly.prepared import Prepared
 from rrbayes.assembly.prior_layout import Layout
 from rrbayes.errors import InputError, listing
-from rrbayes.likelihood.default_prior import slope_scale
 from rrbayes.likelihood.factors import Amount, Hidden
-from rrbayes.likelihood.posterior import Logged, Means, MeanShares, Plain, Prior, Scale, Site
-from rrbayes.quantities.catalogue import outcome_layout
+from rrbayes.likelihood.posterior import Logged, Means, MeanShares, Prior, Scale, Site
+from rrbayes.quantities.catalogue import OutcomeLayout
 
 _REAL, _POSITIVE, _UNIT = (-np.inf, np.inf), (0, np.inf), (0, 1)
 _SLOPES = "slopes"
@@ -45,18 +44,19 @@ class Priors:
 
     def table(self, centre: np.ndarray) -> pd.DataFrame:
         layout, default, rows = self.layout, self.prior.default, dict(self.own)
-        labels = coefficient_names(layout.prepared)
+        labels = layout.prepared.coefficient_names
         # A coefficient is its standardised value times this, less any centring.
         units = np.diag(layout.prepared.to_coefficients @ layout.to_theta)
-        parts = [part.split("[")[0] for part, _ in layout.prepared.labels]
+        pairs = zip(layout.prepared.parts, layout.prepared.bases, strict=True)
+        parts = layout.prepared.per_coefficient([[p.label] * len(b.centre) for p, b in pairs])
         for each in default.shares:
             law = (
                 f"Dirichlet({each.concentration:.3g}, ...)" if each.places[1:] else "Beta(1/2, 1/2)"
             )
             rows[f"{parts[each.places[0]]}: Intercept"] = f"{law} on the population's shares"
         for each in default.slopes:
-            law = f"tapered StudentT(2, 0, {slope_scale(len(each.places[0])):.3g}) per sd"
-            rows |= {labels[j]: law for j in np.ravel(each.places)}
+            for j, scale in zip(each.places, each.scale[each.scale > 0], strict=True):
+                rows[labels[j]] = f"tapered StudentT(2, 0, {scale:.3g}) per sd"
         columns = dict(zip(layout.log_sds, layout.prepared.spec.random_columns, strict=True))
         for j, scale in zip(default.log_sds, default.sd_scales, strict=True):
             rows[f"sd[{columns[j].name}]"] = f"HalfNormal({scale:.4g})"
@@ -67,10 +67,6 @@ class Priors:
         order = sorted(rows, key=lambda name: labels.index(name) if name in labels else -1)
         source = ["given" if name in self.own else "default" for name in order]
         return pd.DataFrame({"prior": [rows[name] for name in order], "source": source}, order)  # pyright: ignore
-
-
-def coefficient_names(prepared: Prepared) -> list[str]:
-    return [f"{part}: {term}" for part, term in prepared.labels]
 
 
 def read_priors(prepared: Prepared, given: Mapping[str, Any] | None) -> Priors:
@@ -110,7 +106,7 @@ def read_priors(prepared: Prepared, given: Mapping[str, Any] | None) -> Priors:
         for factor in prepared.problem.structure.hidden
         if (places := layout.intercepts(factor)) and set(places) <= taken.keys()
         for name in {taken[place] for place in places}
-        if _is_informative(given[name], factor, name in coefficient_names(prepared))
+        if _is_informative(given[name], factor, name in prepared.coefficient_names)
     }
     return Priors(layout, prior, {name: _shown(law) for name, law in given.items()}, informed)
 
@@ -125,7 +121,7 @@ def _is_informative(law: Distribution, factor: Hidden, is_coefficient: bool) -> 
 def _slots(layout: Layout, given: Mapping[str, Any]) -> Iterator[_Slot]:
     """Every name, in an order in which each quantity depends only on those before it."""
     prepared, to_theta = layout.prepared, layout.to_theta
-    names, unit = coefficient_names(prepared), np.eye(len(to_theta))
+    names, unit = prepared.coefficient_names, np.eye(len(to_theta))
     readout = prepared.to_coefficients @ to_theta
     intercepts = {
         j for factor in prepared.problem.structure.hidden for j in layout.intercepts(factor)
@@ -138,12 +134,12 @@ def _slots(layout: Layout, given: Mapping[str, Any]) -> Iterator[_Slot]:
     for part in dict.fromkeys(slopes.values()):
         rest = [j for j in slopes if slopes[j] == part and names[j] not in given]
         if rest and f"{part}: {_SLOPES}" not in names:
-            yield _Slot([f"{part}: {_SLOPES}"], rest, Plain(), unit[rest])
+            yield _Slot([f"{part}: {_SLOPES}"], rest, Scale(), unit[rest])
     for j in [*slopes, *(j for j in range(len(names)) if j not in slopes)]:
-        yield _Slot([names[j]], [j], Plain(), readout[[j]])
+        yield _Slot([names[j]], [j], Scale(), readout[[j]])
     yield from _share_slots(layout, unit)
     outcome, slices = prepared.problem.structure.outcome, prepared.problem.part_slices
-    if (random := prepared.spec.random) is not None:
+    if (random := prepared.problem.structure.random) is not None:
         for term, part in zip(prepared.spec.random_columns, random.sds, strict=True):
             where = slices[part]
             yield _Slot([f"sd[{term.name}]"], [where.start], Logged(), readout[where], _POSITIVE)
@@ -152,15 +148,18 @@ def _slots(layout: Layout, given: Mapping[str, Any]) -> Iterator[_Slot]:
         if names[where] == ["scale: Intercept"]:
             yield _Slot(["scale"], [where.start], Logged(), readout[where], _POSITIVE)
     spec = prepared.spec
-    if outcome is None or spec.family == "categorical":
+    if (
+        outcome is None
+        or spec.support == "categories"
+        or (random and outcome.part in random.targets)
+    ):
         return
     where, matrix = slices[outcome.part], np.asarray(prepared.problem.rows.matrices[outcome.part])
-    states = len(spec.trait.labels)
+    states = len(spec.states.trait.labels)
     if not spec.outcome_covariates and matrix.shape[:2] == (states, states):
-        support = getattr(spec.family, "support", "share")
-        limits = {"real": _REAL, "share": _UNIT}.get(support, _POSITIVE)
-        means = np.array(outcome_layout(prepared)[0][:states])
-        by_variant = means[np.argsort(outcome.variant[:: spec.corners])].tolist()
+        limits = {"real": _REAL, "binary": _UNIT}.get(str(spec.support), _POSITIVE)
+        means = np.array(OutcomeLayout.of(prepared).names[:states])
+        by_variant = means[np.argsort(outcome.variant[:: spec.states.event_outcomes])].tolist()
         places = list(range(where.start, where.stop))
         yield _Slot(by_variant, places, Means(outcome), matrix[..., 0] @ to_theta[where], limits)
 
@@ -168,11 +167,11 @@ def _slots(layout: Layout, given: Mapping[str, Any]) -> Iterator[_Slot]:
 def _share_slots(layout: Layout, unit: np.ndarray) -> Iterator[_Slot]:
     prepared = layout.prepared
     spec, hidden = prepared.spec, prepared.problem.structure.hidden
-    everyone, count = np.ones_like(spec.compliers), len(spec.traits)
-    traits = ["prevalence"] if count == 1 else [f"prevalence[{name}]" for name in spec.items]
+    everyone, count = np.ones_like(spec.states.compliers), len(spec.traits)
+    traits = ["prevalence"] if count == 1 else [f"prevalence[{name}]" for name in spec.states.items]
     for name, factor, among in [
         *zip(spec.design.unknowns.values(), hidden[count:], [everyone] * len(hidden), strict=False),
-        *zip(traits, hidden, [spec.compliers] * count, strict=False),
+        *zip(traits, hidden, [spec.states.compliers] * count, strict=False),
     ]:
         if places := layout.intercepts(factor):
             varies = len(prepared.bases[factor.parts[0]].centre) > 1

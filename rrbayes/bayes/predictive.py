@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -10,23 +11,20 @@ import pandas as pd
 from jax import Array
 from jax.tree_util import Partial
 
-from rrbayes.assembly.populations import MAX_GROUPS, Population
-from rrbayes.assembly.prepare import Prepared
-from rrbayes.data import columns
+from rrbayes.assembly.populations import Population, in_groups
+from rrbayes.assembly.prepared import Prepared
 from rrbayes.errors import InputError, check_integer
-from rrbayes.likelihood import joint as likelihood
-from rrbayes.likelihood.joint import Problem
-from rrbayes.likelihood.padding import capacity_for, padded
+from rrbayes.likelihood.chunks import capacity_for, padded
+from rrbayes.likelihood.joint import draw_survey, log_joint, with_drawn_effects
+from rrbayes.likelihood.problem import Problem, Rows, linear_predictors
+from rrbayes.numerics.arrays import concatenated
 from rrbayes.running.precision import float64
 from rrbayes.samplers.draws import describe, in_batches
-from rrbayes.simulation.replicates import take_rows
 
 MOST_NUMBERS = 250_000_000
 _FEW = 12
 # A check draws a numeric outcome for each respondent, which takes about 200 bytes.
 _MOST_DRAWN = 10_000_000
-
-Survey = tuple[np.ndarray, Any]  # answer codes and outcomes, respondents on the last axis
 
 
 def respondent_rows(prepared: Prepared) -> np.ndarray:
@@ -43,32 +41,36 @@ def check_fits_in_memory(prepared: Prepared, draws: int, fix: str) -> None:
         )
 
 
-def observed(prepared: Prepared) -> Survey:
-    rows, who = prepared.by_respondent.rows, respondent_rows(prepared)
-    return jax.tree.map(lambda column: column[who], (rows.answer, rows.outcome))
+def _given(rows: Rows) -> Rows:
+    """Only what the respondents gave."""
+    return Rows((), None, rows.answer, rows.outcome, None, rows.reports)
 
 
-def _draw(problem: Problem, theta: Array, key: Array) -> tuple[Array, Array | None]:
+def observed(prepared: Prepared, who: np.ndarray) -> Rows:
+    return jax.tree.map(lambda column: column[..., who], _given(prepared.by_respondent.rows))
+
+
+def _draw(problem: Problem, theta: Array, key: Array) -> Rows:
     key = jax.random.wrap_key_data(key, impl="threefry2x32")
-    rows = likelihood.draw(key, theta, problem)[0].rows
-    return rows.answer, rows.outcome
+    return _given(draw_survey(key, theta, problem).rows)
 
 
 def _keys(rng: np.random.Generator, count: int) -> np.ndarray:
     return rng.integers(2**32, size=(count, 2), dtype=np.uint32)
 
 
-def _surveys(prepared: Prepared, theta: np.ndarray, seed: int) -> Iterator[Survey]:
+def _surveys(prepared: Prepared, theta: np.ndarray, seed: int) -> Iterator[Rows]:
     who, rng = respondent_rows(prepared), np.random.default_rng([seed, 2])
-    size = capacity_for(len(who))
-    everyone = take_rows(prepared.by_respondent, padded(who, size), np.ones(size))
-    for batch in in_batches(Partial(_draw, everyone), theta, size, partial(_keys, rng)):
-        yield jax.tree.map(lambda column: column[:, : len(who)], batch)
+    size, padding = capacity_for(len(who)), prepared.padding
+    everyone = prepared.by_respondent.take_rows(padded(who, size), np.ones(size))
+    kernel = Partial(_draw, padding.problem(everyone, rows=0))
+    for batch in in_batches(kernel, padding.widen(theta), size, partial(_keys, rng)):
+        yield jax.tree.map(lambda column: column[..., : len(who)], batch)
 
 
 @float64
-def replicated(prepared: Prepared, theta: np.ndarray, seed: int) -> Survey:
-    return jax.tree.map(lambda *parts: np.concatenate(parts), *_surveys(prepared, theta, seed))
+def replicated(prepared: Prepared, theta: np.ndarray, seed: int) -> Rows:
+    return concatenated(_surveys(prepared, theta, seed))
 
 
 def spaced(theta: np.ndarray, count: int) -> np.ndarray:
@@ -77,20 +79,14 @@ def spaced(theta: np.ndarray, count: int) -> np.ndarray:
     return theta[np.linspace(0, len(theta), count, endpoint=False).astype(int)]
 
 
-def as_columns(prepared: Prepared, survey: Survey, labelled: bool) -> dict[str, np.ndarray]:
+def as_columns(prepared: Prepared, survey: Rows, labelled: bool) -> dict[str, np.ndarray]:
     """One array for each question and the outcome: the design's own values, or their codes."""
-    spec, (answer, outcome) = prepared.spec, survey
-    codings = spec.design.codings
-    codes = np.unravel_index(answer, [len(coding.values) for coding in codings])
-    found = {
-        name: pd.Index(coding.values).to_numpy()[own] if labelled else own.astype(np.int16)
-        for name, coding, own in zip(spec.responses, codings, codes, strict=True)
-    }
-    if spec.outcome is not None:
-        levels = pd.Index(prepared.outcome_levels).to_numpy()
-        whole = len(levels) or getattr(spec.family, "support", None) == "count"
-        values = outcome.astype(int) if whole else outcome
-        found[spec.outcome] = levels[values] if labelled and len(levels) else values
+    found = prepared.spec.recorded(survey, prepared.outcome_levels if labelled else None)
+    if (skipped := prepared.respondents.skipped) is not None:
+        for name, blank in zip(found, skipped[:, respondent_rows(prepared)], strict=False):
+            found[name] = np.where(
+                blank, None if found[name].dtype == object else np.nan, found[name]
+            )  # pyright: ignore
     return found
 
 
@@ -99,16 +95,17 @@ def check(
     prepared: Prepared, theta: np.ndarray, seed: int, by: str | Sequence[str] | None, level: float
 ) -> pd.DataFrame:
     group, groups = _groups(prepared, by)
-    count, rows = 1 if groups is None else len(groups), prepared.by_respondent.rows
-    counts = prepared.respondents.counts
-    outcome = None if rows.outcome is None else rows.outcome[: len(counts)]
-    seen = _statistics(prepared, count, group, rows.answer[: len(counts)], outcome, counts)
+    people, size = prepared.respondents, len(prepared.respondents.counts)
+    if people.skipped is not None:  # the statistics are of whole sets of answers
+        group = np.where(people.skipped.any(0), -1, group)
+    count, given = 1 if groups is None else len(groups), observed(prepared, np.arange(size))
+    seen = _statistics(prepared, count, group, given._replace(weight=people.counts))
     cells = prepared.spec.design.answer_count * max(len(prepared.outcome_levels), 1)
-    can_tabulate = outcome is None or bool(prepared.outcome_levels)
-    draw = _tables if can_tabulate and cells * len(counts) < counts.sum() else _people
+    can_tabulate = given.reports is None and (given.outcome is None or prepared.outcome_levels)
+    draw = _tables if can_tabulate and cells * size < people.n else _people
     found = [_statistics(prepared, count, *each) for each in draw(prepared, theta, seed, group)]
     real, *others = (np.array(list(each.values())).T.ravel() for each in (seen, *found))
-    index = Population(prepared.problem, groups, True).index(list(seen))
+    index = Population(prepared.problem, groups).index(list(seen))
     # A statistic of those who gave a rare answer is missing from some replicates.
     rows = [
         _against(value, own[~np.isnan(own)], level)
@@ -119,21 +116,21 @@ def check(
 
 
 def _people(prepared: Prepared, theta: np.ndarray, seed: int, group: np.ndarray) -> Iterator[Any]:
-    """For each draw, a survey's groups, answers, outcomes and counts, one respondent a row."""
+    """For each draw, a survey's groups and rows, one respondent a row."""
     if (n := prepared.respondents.n) > _MOST_DRAWN:
         raise InputError(
             f"A check of a numeric outcome draws it for each of the {n:,} respondents, and the "
             f"limit is {_MOST_DRAWN:,}. Check a random part of the survey."
         )
     group, ones = group[respondent_rows(prepared)], np.ones(n)
-    for answers, outcomes in _surveys(prepared, theta, seed):
-        for k, answer in enumerate(answers):
-            yield group, answer, None if outcomes is None else outcomes[k], ones
+    for batch in _surveys(prepared, theta, seed):
+        for k in range(len(batch.answer)):
+            yield group, jax.tree.map(itemgetter(k), batch)._replace(weight=ones)
 
 
 def _cell_chances(cells: Problem, theta: Array, key: Array) -> Array:
-    given = likelihood.with_drawn_effects(jax.random.wrap_key_data(key, impl="threefry2x32"), cells)
-    joint = likelihood.log_joint(likelihood.linear_predictors(theta, given), given)
+    given = with_drawn_effects(jax.random.wrap_key_data(key, impl="threefry2x32"), cells)
+    joint = log_joint(linear_predictors(theta, given), given)
     return jax.numpy.exp(joint).sum(0)
 
 
@@ -143,13 +140,13 @@ def _tables(prepared: Prepared, theta: np.ndarray, seed: int, group: np.ndarray)
     shape = len(counts), prepared.spec.design.answer_count, max(levels, 1)
     row, answer, outcome = np.indices(shape, np.int32).reshape(3, -1)
     outcome = outcome.astype(float) if levels else None
-    cells = take_rows(prepared.by_respondent, row, np.ones(len(row)))
+    cells = prepared.by_respondent.take_rows(row, np.ones(len(row)))
     kernel = Partial(_cell_chances, cells.with_rows(answer=answer, outcome=outcome))
     rng = np.random.default_rng([seed, 2])
     for batch in in_batches(kernel, theta, len(row), partial(_keys, rng)):
         for chances in batch.reshape(len(batch), len(counts), -1):
             drawn = rng.multinomial(counts, chances / chances.sum(1, keepdims=True))
-            yield group[row], answer, outcome, drawn.ravel()
+            yield group[row], Rows((), None, answer, outcome, drawn.ravel())
 
 
 def _against(value: float, replicates: np.ndarray, level: float) -> list[float]:
@@ -161,48 +158,48 @@ def _against(value: float, replicates: np.ndarray, level: float) -> list[float]:
 
 def _groups(prepared: Prepared, by: str | Sequence[str] | None) -> tuple[Any, pd.Index | None]:
     respondents = prepared.respondents
-    if by is None and respondents.chances.shape[2] <= _FEW:
+    if by is None and (respondents.complete or respondents).chances.shape[2] <= _FEW:
         by = prepared.spec.design.column_names
     if not by:
         return np.zeros(len(respondents.counts), int), None
     names = [by] if isinstance(by, str) else list(by)
-    keys = pd.DataFrame({name: columns.categories(respondents.column(name)) for name in names})
-    grouped = keys.groupby(names, observed=True, dropna=False)
-    if grouped.ngroups > MAX_GROUPS:
-        raise InputError(f"by={by!r} makes {grouped.ngroups:,} groups. Use {MAX_GROUPS:,} at most.")
-    return grouped.ngroup().to_numpy(), grouped.size().index
+    return in_groups([respondents.column(name) for name in names])
 
 
 def _statistics(
-    prepared: Prepared,
-    groups: int,
-    group: np.ndarray,
-    answer: np.ndarray,
-    outcome: np.ndarray | None,
-    counts: np.ndarray,
+    prepared: Prepared, groups: int, group: np.ndarray, rows: Rows
 ) -> dict[str, np.ndarray]:
-    """Each group's shares of the answers, and the outcome among those who gave each."""
+    """Each group's shares of the answers, and the other columns among those who gave each."""
     spec, labels = prepared.spec, prepared.spec.design.answer_labels
-    cell = group * len(labels) + answer
+    cell, counts, outcome = (
+        group.clip(0) * len(labels) + rows.answer,
+        rows.weight * (group >= 0),
+        rows.outcome,
+    )
 
     def totals(values: np.ndarray | float) -> np.ndarray:
         return np.bincount(cell, values * counts, groups * len(labels)).reshape(groups, -1).T
 
-    sizes = totals(1.0)
-    shares = list(zip(labels, sizes / sizes.sum(0), strict=True))[len(labels) == 2 :]
-    found = {f"share answering {label}": share for label, share in shares}
-    if outcome is None:
-        return found
+    def spread(name: str | None, values: np.ndarray) -> dict[str, np.ndarray]:
+        mean = totals(values) / sizes
+        sd = np.sqrt(totals((values - mean.T.ravel()[cell]) ** 2) / sizes)
+        return {f"mean of {name}": mean, f"sd of {name}": sd}
+
+    sizes, among = totals(1.0), {}
     with np.errstate(all="ignore"):
+        shares = list(zip(labels, sizes / sizes.sum(0), strict=True))[len(labels) <= 2 :]
+        for k, name in enumerate(spec.channels):
+            among |= spread(name, np.nan_to_num(rows.reports[k]))  # pyright: ignore
         if levels := prepared.outcome_levels:
             each = list(enumerate(levels))[len(levels) == 2 :]
-            of = {f"share of {spec.outcome}={own}": totals(outcome == k) / sizes for k, own in each}
-        else:
-            mean = totals(outcome) / sizes
-            spread = np.sqrt(totals((outcome - mean.T.ravel()[cell]) ** 2) / sizes)
-            of = {f"mean of {spec.outcome}": mean, f"sd of {spec.outcome}": spread}
-            if getattr(spec.family, "support", None) == "count":
-                of[f"share of {spec.outcome}=0"] = totals(outcome == 0) / sizes
-    for name, values in of.items():
+            among |= {
+                f"share of {spec.outcome}={own}": totals(outcome == k) / sizes for k, own in each
+            }
+        elif outcome is not None:
+            among |= spread(spec.outcome, outcome)
+        if spec.support == "count":
+            among[f"share of {spec.outcome}=0"] = totals(outcome == 0) / sizes
+    found = {f"share answering {label}": share for label, share in shares}
+    for name, values in among.items():
         found |= {f"{name} | {label}": own for label, own in zip(labels, values, strict=True)}
     return found

@@ -1,39 +1,42 @@
 """The result of sampling a model."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Literal
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 from jax.tree_util import Partial
 
-from rrbayes.assembly.populations import Population, population
-from rrbayes.assembly.prepare import Prepared
-from rrbayes.assembly.specification import Events
-from rrbayes.bayes import at_draws as quantities
-from rrbayes.bayes import derived, predictive
-from rrbayes.bayes import posterior_report as report
-from rrbayes.bayes.named_priors import coefficient_names
+from rrbayes.assembly.contradictions import contradictions
+from rrbayes.assembly.identification import is_identified
+from rrbayes.assembly.populations import Population
+from rrbayes.assembly.prepared import Prepared
+from rrbayes.bayes import at_draws, predictive
+from rrbayes.bayes.arviz_export import to_arviz
+from rrbayes.bayes.group_draws import effect_draws, sd_draws
 from rrbayes.bayes.target import Target
-from rrbayes.by_moments.states import unconstrained
-from rrbayes.errors import InputError, check_level
-from rrbayes.fitting.design_fit import FitTest, design_test
-from rrbayes.notes import Note
-from rrbayes.quantities.effects import Kind, marginal_comparisons, stated_comparison
+from rrbayes.by_moments.family_check import family_conflicts
+from rrbayes.errors import InputError, check_level, listing
+from rrbayes.fitting.design_fit import FitTest, design_test, misfit_facts, misfit_notes
+from rrbayes.notes import Concern, Note, remark
+from rrbayes.quantities.catalogue import Catalogue, Quantity
+from rrbayes.quantities.estimands import Estimand
+from rrbayes.results import By, ModelResult, Of, PredictionScale
 from rrbayes.running.precision import float64
 from rrbayes.samplers.diagnostics import mixing
 from rrbayes.samplers.draws import map_draws, posterior_table
 from rrbayes.samplers.runs import Run, Settings
-from rrbayes.tables import Summarised, Summary
+from rrbayes.tables import Summary
 
-By = str | Sequence[str] | None
-Of = Literal["states", "items", "sum"] | None
+# A shift, in posterior standard deviations, from which the prior is said to matter.
+_SENSITIVE = 0.25
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Posterior(Summarised):
+class Posterior(ModelResult):
     """Draws of a model's parameters, with the same tables as a `Fit`.
 
     In a table, estimate and se are the posterior mean and standard deviation, and lower and upper
@@ -46,6 +49,7 @@ class Posterior(Summarised):
     run: Run
     theta: np.ndarray  # the fitted parameters, [draws, size], chain after chain
     has_data: bool = True  # or else these are draws of the prior
+    _has_sampled_effects = True
 
     @classmethod
     def of(
@@ -57,15 +61,6 @@ class Posterior(Summarised):
     @property
     def prepared(self) -> Prepared:
         return self.target.prepared
-
-    @property
-    def n(self) -> int:
-        return self.prepared.respondents.n
-
-    @property
-    def groups(self) -> dict[str, int]:
-        """How many groups each random effect has."""
-        return self.prepared.group_counts
 
     @property
     def seed(self) -> int:
@@ -96,11 +91,6 @@ class Posterior(Summarised):
         found = {"r_hat": r_hat, "ess_bulk": bulk, "ess_tail": tail}
         return pd.DataFrame({**found, "mcse": draws.std() / np.sqrt(bulk)})
 
-    @property
-    def coefficients(self) -> pd.DataFrame:
-        """Link-scale estimates with 95% intervals, indexed by part and term."""
-        return self.coefficient_table()
-
     def coefficient_table(self, *, level: float = 0.95) -> pd.DataFrame:
         """`coefficients` at any level."""
         return posterior_table(self._coefficients, level)
@@ -110,100 +100,31 @@ class Posterior(Summarised):
         """The coefficients' posterior covariance."""
         return self._coefficients.cov()
 
-    def prevalence(
-        self,
-        by: By = None,
-        *,
-        data: Any = None,
-        counts: str | None = None,
-        of: Of = None,
-        level: float = 0.95,
-    ) -> pd.DataFrame:
-        """The mean probability of the trait, or of each state. See `Fit.prevalence`."""
-        return posterior_table(self.prevalence_draws(by, data=data, counts=counts, of=of), level)
-
     def prevalence_draws(
         self, by: By = None, *, data: Any = None, counts: str | None = None, of: Of = None
     ) -> pd.DataFrame:
         """The draws behind `prevalence`, one column for each of its rows."""
-        if by is None and data is None and counts is None and of is None:
-            return self._prevalence.copy()
-        people = population(self.prepared, by, data, counts, sampled_effects=True)
-        return self._shares(self.prepared.spec.prevalences(of), people)
-
-    def by_state(self, *, level: float = 0.95) -> pd.DataFrame:
-        """The outcome's mean and variance, or its shares, in each state."""
-        return posterior_table(self._by_state, level)
-
-    def unknowns(self, by: By = None, *, level: float = 0.95) -> pd.DataFrame:
-        """The design's unknown probabilities, averaged over respondents."""
-        people = population(self.prepared, by, None, None, unknowns=True)
-        return posterior_table(self._shares(self.prepared.spec.unknown_rates(), people), level)
-
-    def compliance(self, *, level: float = 0.95) -> pd.DataFrame:
-        """Shares of everyone, where `prevalence` is among compliers. See `Fit.compliance`."""
-        return posterior_table(self._shares(self.prepared.spec.compliance()), level)
+        return self._draws_of(self._prevalence(by, data, counts, of))
 
     def predict(
-        self,
-        data: Any = None,
-        *,
-        scale: Literal["trait", "link", "answer"] = "trait",
-        level: float = 0.95,
+        self, data: Any = None, *, scale: PredictionScale = "trait", level: float = 0.95
     ) -> pd.DataFrame:
         """A prediction from each row's covariates. See `Fit.predict`."""
-        return quantities.predict(self.prepared, self.theta, data, scale, level)
-
-    def effects(
-        self,
-        variables: str | Sequence[str] | None = None,
-        *,
-        kind: Kind = "difference",
-        level: float = 0.95,
-    ) -> pd.DataFrame:
-        """Average marginal effects on the probability of the trait. See `Fit.effects`."""
-        comparisons = marginal_comparisons(self.prepared, variables, kind)
-        draws = derived.effects(self.prepared, comparisons, kind, self.theta, self.seed)
-        return posterior_table(draws, level, ratios=kind != "difference")
-
-    def contrast(
-        self,
-        treated: Mapping[str, Any],
-        reference: Mapping[str, Any],
-        *,
-        kind: Kind = "difference",
-        level: float = 0.95,
-    ) -> pd.DataFrame:
-        """The prevalence if everyone had the `treated` covariate values, against `reference`."""
-        comparisons = [stated_comparison(self.prepared, treated, reference, kind)]
-        draws = derived.effects(self.prepared, comparisons, kind, self.theta, self.seed)
-        return posterior_table(draws, level, ratios=kind != "difference")
-
-    def associations(self, *, level: float = 0.95) -> pd.DataFrame:
-        """The correlation and odds ratio of each pair of hidden yes/no traits."""
-        draws = derived.associations(self.prepared, self.theta, self.seed)
-        return posterior_table(draws, level, draws.columns.get_level_values(0) == "odds_ratio")
+        return at_draws.predictions(self.prepared, self.theta, data, scale, level)
 
     def group_sd(self, *, level: float = 0.95) -> pd.DataFrame:
         """The random effects' standard deviations and correlations."""
-        return posterior_table(derived.group_sds(self.prepared, self.theta), level)
+        return posterior_table(sd_draws(self.prepared, self.theta), level)
 
     def group_effects(self, *, level: float = 0.95) -> pd.DataFrame:
         """Each group's random intercept and slopes."""
-        return posterior_table(derived.group_effects(self.prepared, self.theta), level)
-
-    def unconstrained(self, *, level: float = 0.95) -> pd.DataFrame:
-        """The moment estimate of the prevalence, which no prior or bound holds inside [0, 1]."""
-        return unconstrained(self.prepared.respondents, self.prepared.spec, level)
+        return posterior_table(effect_draws(self.prepared, self.theta), level)
 
     @property
     def draws(self) -> pd.DataFrame:
         """Joint draws of every named quantity and coefficient, indexed by chain and draw."""
-        spec = self.prepared.spec
-        tables = [self._prevalence]
-        tables += [self._shares(spec.unknown_rates())] if spec.events else []
-        tables += [] if spec.outcome is None else [self._by_state]
-        tables += [self._coefficients.set_axis(coefficient_names(self.prepared), axis=1)]
+        tables = [*map(self._draws_of, Catalogue.of(self.prepared).natural(self.prepared.problem))]
+        tables += [self._coefficients.set_axis(self.prepared.coefficient_names, axis=1)]
         return pd.concat(tables, axis=1)
 
     def summarise(self, draws: pd.Series | pd.DataFrame, *, level: float = 0.95) -> pd.DataFrame:
@@ -249,7 +170,19 @@ class Posterior(Summarised):
         `shift` is the larger move in posterior standard deviations. From 0.25, or where one of
         the runs fails, the quantity is marked `sensitive`.
         """
-        return report.sensitivity(self)
+        if not self.has_data:
+            raise InputError(
+                "These are draws of the prior. Call sensitivity() on model.sample(data)."
+            )
+        draws = self.draws
+        table = pd.DataFrame({"estimate": draws.mean(), "se": draws.std()})
+        for name, power in (("weaker_prior", 0.5), ("stronger_prior", 2.0)):
+            # Reweighting the draws would fail just where the prior matters, so they are drawn anew.
+            run, theta = self.target.sample(replace(self.settings, strict=False), power)
+            table[name] = np.nan if run.faults else replace(self, run=run, theta=theta).draws.mean()
+        moves = table[["weaker_prior", "stronger_prior"]].sub(table["estimate"], axis=0).abs()
+        table["shift"] = moves.max(axis=1, skipna=False) / table["se"]
+        return table.assign(sensitive=~(table["shift"] < _SENSITIVE))
 
     def loo(self) -> pd.DataFrame:
         """PSIS-LOO for one respondent of each row of the data, which `count` of them share."""
@@ -263,33 +196,87 @@ class Posterior(Summarised):
         `pointwise` adds the observed data, predictive draws and log-likelihood of each respondent.
         Answers and categories appear as codes: their places in the design's and the fit's lists.
         """
-        return report.to_arviz(self, pointwise, thin)
+        return to_arviz(
+            self.prepared,
+            self.run,
+            self.draws,
+            self.theta,
+            self.seed,
+            self.has_data,
+            pointwise,
+            thin,
+        )
 
     @property
     def notes(self) -> list[Note]:
         """What a reader of the tables must know."""
-        return report.notes(self)
+        prepared = self.prepared
+        found = [*self.run.notes(), *self.design_conflicts]
+        found += misfit_notes(self.design_test)
+        if self.has_data and not is_identified(prepared):
+            text = (
+                "The answers alone cannot tell the prevalence from "
+                f"{listing(prepared.spec.design.unknowns.values())}. The prior on "
+                f"{listing(self.target.priors.informed)} identifies the model, so the results "
+                "rest on that prior however large the survey is."
+            )
+            found.append(remark(text))
+        if prepared.spec.outcome is not None:
+            table = self.by_state()
+            if self.has_data:
+                found += family_conflicts(prepared, table, self.prevalence)
+            if wild := list(table.query("not se < upper - lower").index):
+                text = (
+                    f"{listing(wild)}: a few extreme draws rule the mean and se, as these data "
+                    "say little about that state. Report the interval and the median of the draws."
+                )
+                found.append(Concern.UNSTABLE_MEAN.note(text))
+        return found
+
+    @property
+    def design_conflicts(self) -> list[Note]:
+        """Those of the `notes` that say where the answers contradict the design."""
+        people, spec = self.prepared.respondents, self.prepared.spec
+        return contradictions(people, spec.design, spec.trait_sides) if self.has_data else []
 
     def summary(self, *, level: float = 0.95) -> Summary:
-        return report.summary(self, level)
+        facts = {
+            **self.prepared.facts(),
+            **self.run.facts(),
+            **misfit_facts(self.design_test),
+            "seed": str(self.seed),
+            "intervals": f"{100 * level:g}%, equal-tailed; estimate and se are the mean and sd",
+        }
+        tables = self._tables(level, with_moments=self.has_data) | {"Priors": self.priors}
+        title = f"Randomized-response {'posterior' if self.has_data else 'prior, without the data'}"
+        return Summary(f"FAILED: {title}" if self.run.faults else title, facts, tables, self.notes)
 
-    def _shares(self, events: Events, people: Population | None = None) -> pd.DataFrame:
-        people = people or population(self.prepared, None, None, None)
-        found = quantities.shares(self.prepared, events, people, self.theta, self.seed)
-        return found.set_axis(self.run.index)
+    def _table(self, quantity: Quantity, level: float) -> pd.DataFrame:
+        return posterior_table(self._draws_of(quantity), level, quantity.ratios)
+
+    def _draws_of(self, quantity: Quantity) -> pd.DataFrame:
+        return pd.DataFrame(quantity.values(self._average), self.run.index, quantity.index)
+
+    def _average(self, estimand: Estimand, people: Population) -> np.ndarray:
+        average = partial(
+            at_draws.over_population, self.prepared, self.theta, self.seed, estimand, people
+        )
+        if people.problem is not self.prepared.problem:
+            return average()
+        key = type(estimand), *(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(estimand))
+        if key not in self._of_respondents:
+            self._of_respondents[key] = average()
+        return self._of_respondents[key]
+
+    @cached_property
+    def _of_respondents(self) -> dict[Any, np.ndarray]:
+        """Averages that a summary, `draws` and the tables all need."""
+        return {}
 
     @cached_property
     def design_test(self) -> FitTest | None:
         """G² of the answers in the device's settings, if the model leaves anything to test."""
         return design_test(self.prepared) if self.has_data else None
-
-    @cached_property
-    def _prevalence(self) -> pd.DataFrame:
-        return self._shares(self.prepared.spec.prevalences())
-
-    @cached_property
-    def _by_state(self) -> pd.DataFrame:
-        return quantities.by_state(self.prepared, self.theta, self.seed).set_axis(self.run.index)
 
     @cached_property
     def _coefficients(self) -> pd.DataFrame:
@@ -298,4 +285,4 @@ class Posterior(Summarised):
 
     @cached_property
     def _loo(self) -> pd.DataFrame:
-        return quantities.loo(self.prepared, self.theta)
+        return at_draws.loo(self.prepared, self.theta)

@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import solve_triangular
 
-from rrbayes import student
-from rrbayes.by_moments.noise_moments import Moments, noise_moments, noise_sample_errors
-from rrbayes.by_moments.noise_roles import Role, roles
+from rrbayes.by_moments.noise_moments import MomentsByColumn, noise_moments, noise_sample_errors
+from rrbayes.by_moments.noise_roles import NoiseRole, roles
+from rrbayes.channels.masked_inputs import column_laws, numbers, refuse_codes, require_columns
 from rrbayes.data import columns
 from rrbayes.data.frames import as_frame
+from rrbayes.data.survey import Survey, read_units
+from rrbayes.data.units import Influence, Units
 from rrbayes.errors import FitError, InputError, listing
-from rrbayes.noise.masked_inputs import column_laws, numbers, refuse_codes, require_columns
 from rrbayes.tables import Summarised, Summary
 
 _LEAST_SIGNAL = 3.0  # standard errors by which a predictor's own variance must exceed zero
@@ -38,12 +39,10 @@ class Regression(Summarised):
     covariance: pd.DataFrame
     _masked: list[Hashable]
     _level: float
-    _dropped: int
+    _units: dict[str, str]
 
     def summary(self) -> Summary:
-        blank = f" ({self._dropped:,} more dropped for blank values)" if self._dropped else ""
-        records = f"{self.n:,}{blank}"
-        facts = {"Formula": self.formula, "Records": records, "Masked": listing(self._masked)}
+        facts = {"Formula": self.formula, **self._units, "Masked": listing(self._masked)}
         tables = {f"Coefficients ({100 * self._level:g}% intervals)": self.coefficients}
         return Summary("Regression corrected for masking", facts, tables)
 
@@ -53,19 +52,24 @@ class _Design(NamedTuple):
 
     terms: list[str]
     values: np.ndarray
+    units: Units
     masked: list[Hashable]
     times: np.ndarray  # [columns, masked]: 1 where the column is multiplied by that noise
     plus: np.ndarray  # how many times the log of that noise is added to it
 
 
 class _Solution(NamedTuple):
-    coefficients: np.ndarray
-    influence: np.ndarray  # each row's pull on the coefficients
+    coefficients: Influence
     signal: float  # the weakest direction's true variance, in standard errors
 
 
 def regression(
-    formula: str, data: Any, noise: Mapping[Any, Any], level: float = 0.95
+    formula: str,
+    data: Any,
+    noise: Mapping[Any, Any],
+    level: float = 0.95,
+    *,
+    survey: Survey | None = None,
 ) -> Regression:
     """Estimate the linear regression that the true values would give.
 
@@ -79,10 +83,12 @@ def regression(
         The released table. Rows that are blank in a used column are dropped.
     noise
         The law, or a sample, for each masked column. Each column must have had its own draws.
+    survey
+        The sampling design, for weighted estimates and design-based errors.
     """
     data = as_frame(data)
     laws = column_laws(data, noise)
-    design = _design(formula, data, list(laws))
+    design = _design(formula, data, list(laws), survey)
     refuse_codes(design.masked, noise)
     laws = {name: laws[name] for name in design.masked}
     n, size = len(design.values), len(design.terms)
@@ -94,27 +100,27 @@ def regression(
             f"The noise swamps what {formula!r} must learn from its masked predictors. Check the "
             "noise laws, drop a predictor that the others nearly determine, or use more records."
         )
-    shifts = noise_sample_errors(lambda moments: _solve(design, moments).coefficients, laws)
-    errors = np.vstack([solution.influence, *shifts])
-    matrix = errors.T @ errors
-    law = student.for_rows(solution.influence.T**2, n - size)
-    table = law.table(design.terms, solution.coefficients, np.sqrt(np.diag(matrix)), level)
-    named = pd.DataFrame(matrix, index=table.index, columns=table.index)
-    return Regression(formula, n, table, named, design.masked, level, len(data) - n)
+    shifts = noise_sample_errors(lambda moments: _solve(design, moments).coefficients.value, laws)
+    units, line = design.units, solution.coefficients._replace(shifts=shifts)
+    table = units.table(design.terms, line, level)
+    named = pd.DataFrame(units.covariance(line), index=table.index, columns=table.index)
+    return Regression(formula, n, table, named, design.masked, level, units.facts("Records"))
 
 
-def _solve(design: _Design, moments: Moments) -> _Solution:
+def _solve(design: _Design, moments: MomentsByColumn) -> _Solution:
     mean, inflation, log_mean, log_variance = (
         np.array([getattr(moments[name], field) for name in design.masked])
         for field in ("mean", "inflation", "log_mean", "log_variance")
     )
     u = design.values / np.exp(design.times @ np.log(mean)) - design.plus @ log_mean
+    weights = design.units.weights[:, None]
+    u *= np.sqrt(weights)
     # The noise adds `relative` times each product of two columns, plus `absolute`.
     relative = -np.expm1(-(design.times * np.log(inflation)) @ design.times.T)
     absolute = (design.plus * log_variance) @ design.plus.T
 
-    def excess(weights: np.ndarray) -> np.ndarray:
-        return u * ((u * weights) @ relative) + absolute @ weights
+    def excess(combination: np.ndarray) -> np.ndarray:
+        return u * ((u * combination) @ relative) + weights * (absolute @ combination)
 
     total = (u.T @ u) * relative + len(u) * absolute
     q, r = np.linalg.qr(u[:, :-1])
@@ -132,17 +138,21 @@ def _solve(design: _Design, moments: Moments) -> _Solution:
     inverse = directions / reliability @ directions.T
     coefficients = whiten @ inverse @ (q.T @ u[:, -1] - whiten.T @ total[:-1, -1])
 
-    weights = np.append(-coefficients, 1)
-    scores = q * (u @ weights)[:, None] - excess(weights)[:, :-1] @ whiten
+    residual = np.append(-coefficients, 1)
+    scores = q * (u @ residual)[:, None] - excess(residual)[:, :-1] @ whiten
     # Dividing by one minus the leverage approximates leaving the row out, as in HC3.
     leverage = np.minimum(np.sum(q @ inverse * q, axis=1), 0.9)
     weakest = np.append(whiten @ directions[:, 0], 0)
     each = reliability[0] * (u @ weakest) ** 2 - ((u @ weakest) ** 2 - excess(weakest) @ weakest)
     signal = reliability[0] / max(np.linalg.norm(each), 1e-8)
-    return _Solution(coefficients, scores / (1 - leverage[:, None]) @ inverse @ whiten.T, signal)
+    pulls = whiten @ inverse @ (scores / weights).T
+    line = Influence(coefficients, pulls, inflation=(1 - leverage) ** -2, parameters=len(pulls))
+    return _Solution(line, signal)
 
 
-def _design(formula: str, data: pd.DataFrame, masked: list[Hashable]) -> _Design:
+def _design(
+    formula: str, data: pd.DataFrame, masked: list[Hashable], survey: Survey | None
+) -> _Design:
     # Loaded here, since formulaic takes longer than everything else that masking imports.
     from rrbayes.data import formulas
     from rrbayes.data.encoding import Encoding
@@ -167,11 +177,9 @@ def _design(formula: str, data: pd.DataFrame, masked: list[Hashable]) -> _Design
         for side in sides
         for name in side.variables
     }
-    kept = ~np.any([columns.is_blank(values) for values in variables.values()], axis=0)
-    if not (rows := int(kept.sum())):
-        raise InputError(f"No row has all of {listing(variables)}.")
-    if rows < len(data):
-        variables = {name: values[kept] for name, values in variables.items()}
+    units = read_units(data, {k: columns.is_blank(v) for k, v in variables.items()}, None, survey)
+    variables, rows = {k: v[units.kept] for k, v in variables.items()}, len(units.weights)
+    units.check_levels(variables)
     (x, built), (y, outcome) = (Encoding.learn(s, {}, variables, np.ones(rows)) for s in sides)
     if len(outcome) != 1:
         raise unusable
@@ -183,8 +191,8 @@ def _design(formula: str, data: pd.DataFrame, masked: list[Hashable]) -> _Design
         for term in side.terms
     }
     each = [by_term[owner] for owner in (*x.owners, *y.owners)]
-    times, plus = np.array([[own.get(name, Role()) for own in each] for name in present]).T
+    times, plus = np.array([[own.get(name, NoiseRole()) for own in each] for name in present]).T
     for name, both in zip(present, times.any(axis=0) & plus.any(axis=0), strict=True):
         if both:
             raise InputError(f"Use either the masked column {name!r} or its log, not both.")
-    return _Design(x.names, values, present, times, plus)
+    return _Design(x.names, values, units, present, times, plus)

@@ -28,7 +28,7 @@ class NoiseMoments(NamedTuple):
         return self.log_square - self.log_mean**2
 
 
-Moments = Mapping[Hashable, NoiseMoments]
+MomentsByColumn = Mapping[Hashable, NoiseMoments]
 
 
 def noise_moments(laws: Mapping[Hashable, Noise]) -> dict[Hashable, NoiseMoments]:
@@ -36,7 +36,7 @@ def noise_moments(laws: Mapping[Hashable, Noise]) -> dict[Hashable, NoiseMoments
 
 
 def noise_sample_errors(
-    statistic: Callable[[Moments], np.ndarray], laws: Mapping[Hashable, Noise]
+    statistic: Callable[[MomentsByColumn], np.ndarray], laws: Mapping[Hashable, Noise]
 ) -> list[np.ndarray]:
     """Independent one-sd changes in a statistic, from the error of any noise samples."""
     # Columns that were given the same sample share its error.

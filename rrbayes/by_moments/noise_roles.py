@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _LOG_BASES = {"log": np.e, "log2": 2.0, "log10": 10.0}
 
 
-class Role(NamedTuple):
+class NoiseRole(NamedTuple):
     """The term is multiplied by the noise if `times` is 1, and gains `plus` times its log."""
 
     times: float = 0.0
@@ -23,9 +23,9 @@ class Role(NamedTuple):
 
 def roles(
     term: str, factors: "Sequence[Expression]", masked: Collection[Hashable]
-) -> dict[Hashable, Role]:
+) -> dict[Hashable, NoiseRole]:
     """The role of each masked column that a term's `factors` read."""
-    found: dict[Hashable, Role] = {}
+    found: dict[Hashable, NoiseRole] = {}
     for factor in factors:
         for alias, name in factor.columns.items():
             if name not in masked:
@@ -41,11 +41,11 @@ def roles(
     return found
 
 
-def _role(node: ast.expr, alias: str) -> Role | None:
+def _role(node: ast.expr, alias: str) -> NoiseRole | None:
     if _power(node, alias) == 1:
-        return Role(times=1)
+        return NoiseRole(times=1)
     slope = _log_slope(node, alias)
-    return Role(plus=slope) if slope else None
+    return NoiseRole(plus=slope) if slope else None
 
 
 def _power(node: ast.expr, alias: str) -> float | None:

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rrbayes import student
 from rrbayes.assembly.respondents import answers_by_column, read_respondents
-from rrbayes.by_moments.correlations import correlation_table
-from rrbayes.by_moments.states import check_invertible
+from rrbayes.by_moments.correlations import correlation_of, correlation_table, measured
+from rrbayes.by_moments.hidden_states import check_invertible
 from rrbayes.channels.answers import AnswerMap
 from rrbayes.channels.composites import check_design
 from rrbayes.channels.design import Design
 from rrbayes.data import columns
-from rrbayes.data.survey import read_weights
+from rrbayes.data.survey import Survey, read_units
+from rrbayes.data.units import Influence, Units
 from rrbayes.errors import InputError, listing
 
 
@@ -26,6 +26,7 @@ def correlation(
     variables: str | Sequence[str] = (),
     *,
     counts: str | None = None,
+    survey: Survey | None = None,
     answers: AnswerMap | None = None,
     level: float = 0.95,
 ) -> pd.DataFrame:
@@ -34,12 +35,12 @@ def correlation(
     Parameters
     ----------
     data
-        A table. Rows that are blank in any named column are dropped.
+        A table. Each pair uses the rows that have both of its values.
     designs
         Each randomized column's design. Their devices must be independent of each other.
     variables
         Directly observed numeric columns.
-    counts, answers
+    counts, survey, answers
         As in `rb.moments`.
 
     Returns
@@ -61,34 +62,28 @@ def correlation(
             raise InputError(
                 f"A correlation needs numbers, but {name!r} has states {listing(design.states)}."
             )
-        people = read_respondents(frame, [name], design, meanings.get(name), {}, counts)
+        people = read_respondents(frame, [name], design, meanings.get(name), {}, counts, survey)
         check_invertible(people, design)
         assert people.unbiased is not None
         powers[name] = np.full((2, len(frame)), np.nan)
         scores = np.array(design.states, float) ** np.array([[1], [2]])
-        powers[name][:, people.kept] = scores @ people.unbiased[:, people.setting, people.answer]
-    weight = read_weights(frame, counts, None)
-    kept = ~np.isnan(sum(powers.values(), np.zeros((2, 1)))).any(0)
-    if weight[kept].sum() < 3:
-        raise InputError(f"Fewer than three respondents have all of {listing(names)}.")
+        powers[name][:, people.units.kept] = (
+            scores @ people.unbiased[:, people.setting, people.answer]
+        )
+    pairs, found = list(itertools.combinations(names, 2)), []
+    for pair in pairs:
+        units = read_units(
+            frame, {name: np.isnan(powers[name][0]) for name in pair}, counts, survey
+        )
+        if units.n < 3:
+            raise InputError(f"Fewer than three respondents have both of {listing(pair)}.")
+        one, other = (powers[name][:, units.kept] for name in pair)
+        found.append(measured(units, _pearson(one, other, units)))
+    return correlation_table(pairs, found, level)
 
-    pairs = list(itertools.combinations(names, 2))
-    found = [_pearson(powers[a][:, kept], powers[b][:, kept], weight[kept]) for a, b in pairs]
-    estimate, influence = map(np.array, zip(*found, strict=True))
-    counted, n = weight[kept], weight[kept].sum()
-    se = np.sqrt(influence**2 @ counted / (n * (n - 1)))
-    law = student.for_rows(influence**2, n - 1, counted)
-    return correlation_table(pd.MultiIndex.from_tuples(pairs), estimate, se, law, level)
 
-
-def _pearson(one: np.ndarray, other: np.ndarray, weight: np.ndarray) -> tuple[float, np.ndarray]:
-    """The correlation, and each row's influence on it."""
-    n = weight.sum()
-    means = [own[0] @ weight / n for own in (one, other)]
+def _pearson(one: np.ndarray, other: np.ndarray, units: Units) -> Influence:
+    share = units.weights / units.n
+    means = [own[0] @ share for own in (one, other)]
     squares = [own[1] - 2 * m * own[0] + m**2 for own, m in zip((one, other), means, strict=True)]
-    variances = [square @ weight / n for square in squares]
-    if min(variances) <= 0:
-        return np.nan, np.full(len(weight), np.nan)
-    products = (one[0] - means[0]) * (other[0] - means[1]) / np.sqrt(np.prod(variances))
-    r = products @ weight / n
-    return r, products - r * (squares[0] / variances[0] + squares[1] / variances[1]) / 2
+    return correlation_of((one[0] - means[0]) * (other[0] - means[1]), squares, units)

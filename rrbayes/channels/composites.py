@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from rrbayes.channels.answers import Coding, spelling
-from rrbayes.channels.design import Design, check_size
+from rrbayes.channels.design import Design, check_size, skip_key
 from rrbayes.channels.probabilities import (
     Probability,
     Unknown,
@@ -17,11 +17,18 @@ from rrbayes.channels.probabilities import (
     resolve,
     shown,
 )
+from rrbayes.channels.unlisted import Unlisted
 from rrbayes.data import columns
 from rrbayes.errors import InputError, listing
+from rrbayes.likelihood.channel import Channel
 
 
 def check_design(design: object) -> Design:
+    if isinstance(design, Channel):
+        raise InputError(
+            f"The reports of the channel {design.name!r} cannot be listed, so it has no matrix to "
+            "invert or to mix with another. Give it to rb.Model, alone or in a list of designs."
+        )
     if not isinstance(design, Design):
         raise InputError(
             f"Expected a design, such as rb.designs.warner(p_statement=0.7), not {design!r}."
@@ -145,8 +152,11 @@ class Joint(Design):
 
     def chances(self, values: Values, settings: int) -> np.ndarray:
         table = np.ones((settings, len(self.states), 1))
-        for design, codes in zip(self.designs, self.codes.T, strict=True):
-            both = table[..., None] * design.chances(values, settings)[:, codes, None]
+        for question, (design, codes) in enumerate(zip(self.designs, self.codes.T, strict=True)):
+            chances = design.chances(values, settings)
+            # A skipped question's own probabilities may be blank, and do not matter.
+            chances[np.flatnonzero(values.get(skip_key(question), []))] = 1 / design.answer_count
+            both = table[..., None] * chances[:, codes, None]
             table = both.reshape(settings, len(self.states), both.shape[2] * both.shape[3])
         return table
 
@@ -155,6 +165,8 @@ class Noncompliance(Design):
     def __init__(self, design: Design, answer: Hashable, share: Probability) -> None:
         self.design, self.answer, self.share = check_design(design), answer, checked("share", share)
         self.states, self.codings = design.states, design.codings
+        for part in design.walk():
+            check_design(part.channel if isinstance(part, Unlisted) else part)
         self.at_random = spelling(answer) == "random"
         self.habit = np.ones(1)
         for coding in self.codings:

@@ -100,18 +100,29 @@ class Design(ABC):
                 found[part] = columns.numbers(columns.column(frame, part))
         return found
 
-    def tabulate(self, frame: pd.DataFrame) -> Tabulated:
-        """The matrix of every distinct setting in `frame`, with each hidden event off and on."""
+    def tabulate(self, frame: pd.DataFrame, skipped: np.ndarray | None = None) -> Tabulated:
+        """The matrix of every distinct setting in `frame`, with each hidden event off and on.
+
+        The questions that a row `skipped` [questions, rows] are part of its setting. In that, their
+        answer is always the first, and so says nothing.
+        """
         read = self.read_columns(frame)
+        read |= {} if skipped is None else {skip_key(j): own for j, own in enumerate(skipped)}
         if read:
             setting, first = columns.distinct_rows(list(read.values()), len(frame))
         else:
             setting, first = np.zeros(len(frame), np.int32), np.zeros(1, int)
         check_size(len(self.states) * 2 ** len(self.unknowns), self.answer_count, len(first))
-        corners = self._corners({name: values[first] for name, values in read.items()}, len(first))
-        return Tabulated(corners.transpose(2, 0, 1, 3), setting.astype(np.int32, copy=False))
+        table = self._by_events({name: values[first] for name, values in read.items()}, len(first))
+        table = table.reshape(*table.shape[:3], *(len(coding.values) for coding in self.codings))
+        for question, here in enumerate([] if skipped is None else skipped[:, first]):
+            answers = np.moveaxis(table, (3 + question, 1), (0, 1))
+            answers[0, here] = answers[:, here].sum(0)
+            answers[1:, here] = 0
+        table = table.reshape(*table.shape[:3], -1).transpose(2, 0, 1, 3)
+        return Tabulated(table, setting.astype(np.int32, copy=False))
 
-    def _corners(self, known: Mapping[str, Any], settings: int) -> np.ndarray:
+    def _by_events(self, known: Mapping[str, Any], settings: int) -> np.ndarray:
         outcomes = itertools.product((0.0, 1.0), repeat=len(self.unknowns))
         events = (dict(zip(self.unknowns, each, strict=True)) for each in outcomes)
         return np.stack([self.chances({**known, **each}, settings) for each in events])
@@ -139,7 +150,7 @@ class Design(ABC):
                 raise InputError(f"{name}={chance!r} must be a number here.")
             weights = np.kron(weights, [1 - chance, chance])
         return pd.DataFrame(
-            np.tensordot(weights, self._corners(self.read_columns(row), 1)[:, 0], 1),
+            np.tensordot(weights, self._by_events(self.read_columns(row), 1)[:, 0], 1),
             index=pd.Index(self.states, name="state"),
             columns=pd.Index(self.answer_labels, name="answer"),
         )
@@ -327,6 +338,11 @@ class DirectQuestion(Device):
         return np.ones(settings, bool)
 
 
+def skip_key(question: int) -> str:
+    """Where `Values` say whether a question was skipped."""
+    return f"skipped:{question}"
+
+
 def check_size(states: int, answers: int, settings: int) -> None:
     if states > MAX_STATES or states * answers * settings > MAX_CELLS:
         raise InputError(
@@ -348,14 +364,3 @@ def check_informative(chances: np.ndarray, design: Design) -> None:
             f"{design.description} cannot identify a prevalence: {cause}, so no sample size "
             "helps. Check its probabilities."
         )
-
-
-def unbiased_weights(chances: np.ndarray) -> np.ndarray:
-    """Weights r [states, settings, answers] with E[r_s | true state] = 1 if it is s, else 0.
-
-    They invert a square design. With more answers than states they are the least variable such
-    weights at equal shares.
-    """
-    matrices = chances.transpose(1, 0, 2)
-    root = np.sqrt(np.maximum(matrices.mean(1, keepdims=True), 1e-300))
-    return np.linalg.pinv(matrices / root, rtol=1e-9).transpose(2, 0, 1) / root[:, 0]

@@ -44,7 +44,7 @@ def reproduce(
     seed
         Of all random draws.
     """
-    pass
+    from rrbayes.papers.reproduce import reproduce
 
     found = reproduce(paper=paper, replicates=replicates, samples=samples, eia=eia, seed=seed)
     print_summary(found, json)

@@ -190,7 +190,7 @@ def _with_placeholders(tokens: Sequence[Token], found: dict[str, tuple[str, Expr
         elif first.is_symbol("|", "||"):
             raise InputError(
                 f"({source(tokens)}) cannot stand here. A random effect is a term of its own in "
-                "the trait's formula of rb.Model, as in 'y ~ x + (1 | school)'."
+                "a trait's or the outcome's formula of rb.Model, as in 'y ~ x + (1 | school)'."
             )
         elif first.opens_with("("):
             pieces.append(f"({_with_placeholders(first.inside, found)})")

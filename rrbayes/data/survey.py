@@ -1,15 +1,16 @@
 """How a complex sample was drawn, read from the columns that the user names."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from rrbayes.data import columns, replicate_scales
-from rrbayes.data.units import Replicates, Sample, Stages
+from rrbayes.data.sampling_designs import Replicates, SamplingDesign, StratifiedClusters
+from rrbayes.data.units import Sample, Units
 from rrbayes.errors import InputError, check_option, listing
 
 
@@ -86,8 +87,21 @@ class Survey:
         members = np.flatnonzero(weights > 0)
         domain = self._design(frame, members)
         places = np.searchsorted(members, np.arange(len(frame))[kept])
+        stated = {**vars(self), "replicates": None, "replicate_scale": None, "single_cluster": None}
+        facts = [f"{name}={value!r}" for name, value in stated.items() if value]
+        if isinstance(domain, Replicates):
+            facts.append(f"{len(domain.scales)} replicates ({domain.method})")
         sample = Sample(
-            self, weights[kept], domain.of_rows(places), weights[members], domain, places
+            weights[kept] / weights[kept].mean(),
+            kept,
+            len(members) - len(places),
+            design=domain.of_rows(places),
+            domain_weights=weights[members],
+            domain=domain,
+            places=places,
+            description=", ".join(facts) or "simple random",
+            names_clusters=self.clusters is not None,
+            has_population=(self.weights, self.population, self.fraction) != (None,) * 3,
         )
         if sample.df < 1:
             raise InputError(
@@ -96,7 +110,7 @@ class Survey:
             )
         return sample
 
-    def _design(self, frame: pd.DataFrame, kept: np.ndarray) -> Stages | Replicates:
+    def _design(self, frame: pd.DataFrame, kept: np.ndarray) -> SamplingDesign:
         if self.replicates is None:
             return self._stages(frame).of_rows(kept)
         full = _weights(frame, str(self.weights))
@@ -119,7 +133,7 @@ class Survey:
             sampled.cumsum()[kept] - 1
         )
 
-    def _stages(self, frame: pd.DataFrame) -> Stages:
+    def _stages(self, frame: pd.DataFrame) -> StratifiedClusters:
         stratum, names = _labels(frame, self.strata)
         if self.clusters is None:
             unit = first = np.arange(len(frame))
@@ -150,20 +164,33 @@ class Survey:
                 "variance. Merge them with similar strata, or pass single_cluster='centre' "
                 "(conservative) or 'certainty' (the unit was bound to be chosen)."
             )
-        return Stages(unit, stratum[first], fraction)
+        return StratifiedClusters(unit, stratum[first], fraction)
 
 
-def read_weights(frame: pd.DataFrame, counts: str | None, survey: Survey | None) -> np.ndarray:
-    """Each row's count or sampling weight."""
-    if survey is None:
-        if counts is None:
-            return np.ones(len(frame))
-        return columns.respondent_counts(columns.column(frame, counts))
-    if not isinstance(survey, Survey):
+def read_units(
+    frame: pd.DataFrame,
+    blanks: Mapping[Any, np.ndarray],
+    counts: str | None = None,
+    survey: Survey | None = None,
+) -> Units:
+    """The rows with a count or a weight, and with none of the `blanks`, which are by column."""
+    if not isinstance(survey, Survey | None):
         raise InputError("survey= takes an rb.Survey, such as rb.Survey(weights='w').")
-    if counts is not None:
+    if counts is not None and survey is not None:
         raise InputError("survey= needs one row for each respondent. Expand the rows of counts=.")
-    return survey.read_weights(frame)
+    weights = np.ones(len(frame)) if survey is None else survey.read_weights(frame)
+    if counts is not None:
+        weights = columns.respondent_counts(columns.column(frame, counts))
+    blank = np.logical_or.reduce(list(blanks.values()))
+    if not (usable := ~blank & (weights > 0)).any():
+        tally = ", ".join(f"{name!r} in {own.sum():,}" for name, own in blanks.items() if own.any())
+        cause = f"Of {len(frame):,} rows, these are blank: {tally}"
+        cause = cause if tally else "All have a count or weight of 0"
+        raise InputError(f"No respondent has every value that the model needs. {cause}.")
+    kept = slice(None) if usable.all() else np.flatnonzero(usable)
+    if survey is None:
+        return Units(weights[kept], kept, int(weights[blank].sum()))
+    return survey.bind(frame, kept, weights)
 
 
 def _weights(frame: pd.DataFrame, name: str, signed: bool = False) -> np.ndarray:

@@ -12,6 +12,7 @@ import pandas as pd
 from numpy.polynomial import Legendre
 from numpy.typing import ArrayLike
 
+from rrbayes.channels.masked_inputs import interval, numbers, points
 from rrbayes.density.cells import Cells
 from rrbayes.density.check import Released
 from rrbayes.density.distribution import Density
@@ -20,7 +21,6 @@ from rrbayes.density.spline import spline_density
 from rrbayes.errors import FitError, InputError, check_integer
 from rrbayes.kernels import legendre
 from rrbayes.noise import as_noise
-from rrbayes.noise.masked_inputs import interval, numbers, points
 from rrbayes.notes import remark
 from rrbayes.running.precision import float64
 

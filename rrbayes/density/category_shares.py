@@ -8,12 +8,12 @@ import jax
 import numpy as np
 import pandas as pd
 
+from rrbayes.channels.masked_inputs import check_category_count
 from rrbayes.density.cells import Cells
 from rrbayes.density.check import Check
 from rrbayes.density.masked_sample import MaskedSample
 from rrbayes.errors import FitError, InputError, listing
 from rrbayes.kernels.categories import CodeShares, code_cuts, code_shares, score_intervals
-from rrbayes.noise.masked_inputs import check_category_count
 from rrbayes.running.precision import float64
 from rrbayes.tables import Summarised, Summary, critical_value, estimate_table
 

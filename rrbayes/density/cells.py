@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rrbayes.channels.masked_inputs import points, probabilities
 from rrbayes.errors import check_integer
-from rrbayes.noise.masked_inputs import points, probabilities
 
 
 @dataclass(frozen=True, eq=False, repr=False)

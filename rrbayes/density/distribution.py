@@ -9,13 +9,14 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from rrbayes.canvas import axes_or_new
+from rrbayes.channels.masked_inputs import points, probabilities
 from rrbayes.density.cells import Cells, invert
 from rrbayes.density.check import Check, Released
 from rrbayes.errors import InputError
-from rrbayes.noise.masked_inputs import points, probabilities
 from rrbayes.notes import Note
 from rrbayes.quantities.intervals import share_interval
-from rrbayes.tables import Summarised, Summary, critical_value, estimate_table, wald_table
+from rrbayes.student import Student
+from rrbayes.tables import Summarised, Summary, critical_value, estimate_table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -73,7 +74,7 @@ class Density(Summarised):
 
     def mean(self, level: float = 0.95) -> pd.DataFrame:
         """The mean, with its interval."""
-        return wald_table(["mean"], [self._mean[0]], [self._mean[1]], level, self.n - 1)
+        return Student(self.n - 1).table(["mean"], self._mean[0], self._mean[1], level)
 
     def quantile_intervals(
         self, q: ArrayLike = _USUAL_QUANTILES, level: float = 0.95

@@ -17,7 +17,7 @@ from rrbayes.density.masked_sample import MaskedSample
 from rrbayes.errors import FitError, InputError, check_integer, check_option
 from rrbayes.kernels import parametric
 from rrbayes.kernels.binning import bin_positive
-from rrbayes.kernels.parametric import Family, Grouped
+from rrbayes.kernels.parametric import Grouped, Law
 from rrbayes.running.precision import float64
 from rrbayes.running.programs import compiled
 from rrbayes.tables import critical_value, estimate_table
@@ -114,7 +114,7 @@ def fit_parametric(
 
 def choose_family(
     family: str, components: int | None, sample: MaskedSample
-) -> tuple[Family, list[str]]:
+) -> tuple[Law, list[str]]:
     """The family, and the names of its parameters."""
     check_option("family", family, get_args(FamilyName))
     if family == "normal_mixture":
@@ -134,7 +134,7 @@ def choose_family(
     return parametric.LogNormal(), ["mu", "sigma"]
 
 
-def group(sample: MaskedSample, family: Family) -> tuple[Grouped, np.ndarray]:
+def group(sample: MaskedSample, family: Law) -> tuple[Grouped, np.ndarray]:
     """The binned data, and standardised guesses at the true values. Both signs share their bins."""
     values = sample.non_zero()
     bins = bin_positive(np.sort(np.abs(values)))
@@ -159,14 +159,14 @@ def subdivide(edges: Any) -> np.ndarray:
 
 
 def natural(names: list[str], linked: np.ndarray) -> np.ndarray:
-    """Parameters on their own scales, from rows on the scales of `Family.linked`."""
+    """Parameters on their own scales, from rows on the scales of `Law.linked`."""
     inverse = {"weight": special.expit, "mean": np.asarray, "mu": np.asarray}
     return np.array(
         [inverse.get(n.split("[")[0], np.exp)(v) for n, v in zip(names, linked, strict=True)]
     )
 
 
-def outputs_at(family: Family, data: Grouped, edges: Array, theta: Array) -> Outputs:
+def outputs_at(family: Law, data: Grouped, edges: Array, theta: Array) -> Outputs:
     y, log_masses = parametric.quadrature(family, theta, data, edges)
     masses = jax.nn.softmax(log_masses, axis=None)
     return Outputs(family.linked(theta, data), masses.sum(-1).ravel(), jnp.sum(masses * y))
@@ -174,14 +174,14 @@ def outputs_at(family: Family, data: Grouped, edges: Array, theta: Array) -> Out
 
 @compiled
 def _delta_method(
-    family: Family, theta: Array, root: Array, data: Grouped, edges: Array
+    family: Law, theta: Array, root: Array, data: Grouped, edges: Array
 ) -> tuple[Outputs, Outputs]:
     outputs, slope = jax.linearize(partial(outputs_at, family, data, edges), theta)
     return outputs, jax.vmap(slope, 1, -1)(root)
 
 
 @compiled
-def _log_total(family: Family, theta: Array, data: Grouped) -> Array:
+def _log_total(family: Law, theta: Array, data: Grouped) -> Array:
     return jax.nn.logsumexp(parametric.quadrature(family, theta, data, data.edges)[1])
 
 

@@ -117,7 +117,7 @@ def sample_parametric(
 
 
 def _noise_sample_shifts(
-    law: parametric.Family,
+    law: parametric.Law,
     data: parametric.Grouped,
     peaks: Any,
     points: np.ndarray,

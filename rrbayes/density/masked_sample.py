@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from rrbayes.by_moments.raw_moments import moment_estimate
+from rrbayes.by_moments.raw_moments import noise_sample_error
+from rrbayes.channels.masked_inputs import numbers
 from rrbayes.density.check import Released
 from rrbayes.errors import InputError
 from rrbayes.noise import Noise, as_noise
-from rrbayes.noise.masked_inputs import numbers
 from rrbayes.notes import Concern, Note
 
 LEAST_VALUES = 20
@@ -52,7 +52,9 @@ class MaskedSample:
         return np.delete(self.ordered, slice(self.negatives, self.negatives + self.zeros))
 
     def mean(self) -> tuple[float, float]:
-        return moment_estimate(self.ordered, self.noise, 1)
+        """With its standard error."""
+        mean, sd = np.array([self.ordered.mean(), self.ordered.std(ddof=1)]) / self.noise.mean
+        return mean, np.hypot(sd / self.n**0.5, mean * noise_sample_error(self.noise, 1))
 
     def released(self) -> Released:
         return Released.from_sorted(self.ordered, self.noise)

@@ -5,12 +5,12 @@ from typing import Any, Literal, get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rrbayes.channels.masked_inputs import interval, points
 from rrbayes.density.approximant import legendre_density
 from rrbayes.density.distribution import Density
 from rrbayes.density.masked_sample import MaskedSample
 from rrbayes.density.spline import spline_density
 from rrbayes.errors import InputError, check_option
-from rrbayes.noise.masked_inputs import interval, points
 from rrbayes.running.precision import float64
 
 Method = Literal["spline", "legendre"]

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rrbayes.data.frames import as_pandas
-from rrbayes.noise import Noise, as_noise
-from rrbayes.noise.masked_inputs import (
+from rrbayes.channels.masked_inputs import (
     check_category_count,
     is_categorical,
     numbers,
     require_hidden,
 )
+from rrbayes.data.frames import as_pandas
+from rrbayes.noise import Noise, as_noise
 from rrbayes.noise.secrecy import secret_uniforms
 
 

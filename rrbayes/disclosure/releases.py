@@ -10,14 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rrbayes.data.frames import as_frame
-from rrbayes.density.category_shares import Categories, unmask_categories
-from rrbayes.density.distribution import Density
-from rrbayes.density.unmasking import unmask
-from rrbayes.disclosure.multiply import multiply
-from rrbayes.errors import InputError, listing
-from rrbayes.noise import Noise, from_description
-from rrbayes.noise.masked_inputs import (
+from rrbayes.channels.masked_inputs import (
     ReleasedLaws,
     column_laws,
     is_categorical,
@@ -25,6 +18,13 @@ from rrbayes.noise.masked_inputs import (
     require_columns,
     require_hidden,
 )
+from rrbayes.data.frames import as_frame
+from rrbayes.density.category_shares import Categories, unmask_categories
+from rrbayes.density.distribution import Density
+from rrbayes.density.unmasking import unmask
+from rrbayes.disclosure.multiply import multiply
+from rrbayes.errors import InputError, listing
+from rrbayes.noise import Noise, from_description
 from rrbayes.noise.secrecy import secret_uniforms
 from rrbayes.notes import remark
 from rrbayes.running.drafts import replacing

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rrbayes.channels.masked_inputs import check_category_count, is_categorical, numbers
 from rrbayes.data.frames import as_pandas
 from rrbayes.density.distribution import Density
 from rrbayes.density.unmasking import unmask
@@ -15,7 +16,6 @@ from rrbayes.disclosure import guesses
 from rrbayes.disclosure.multiply import category_codes, multiply
 from rrbayes.errors import InputError, check_integer
 from rrbayes.noise import Noise, as_noise
-from rrbayes.noise.masked_inputs import check_category_count, is_categorical, numbers
 from rrbayes.notes import Note, remark
 from rrbayes.tables import Summarised, Summary
 

@@ -1,25 +1,29 @@
 """The nonparametric bootstrap: refits under resampled weights."""
 
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
+from scipy import special
 
-from rrbayes.errors import FitError, InputError, check_integer, check_level
-from rrbayes.fitting.estimation import maximum, start_or_moments, steps_in_a_call
-from rrbayes.likelihood.joint import Problem
-from rrbayes.quantities.catalogue import natural_names, natural_values
+from rrbayes.assembly.outline import Outline
+from rrbayes.assembly.prepared import Prepared
+from rrbayes.data.sampling_designs import Replicates, StratifiedClusters
+from rrbayes.errors import FitError, InputError, check_integer
+from rrbayes.fitting.estimate import Maximum, estimate
+from rrbayes.fitting.search import steps_in_a_call
+from rrbayes.likelihood.chunks import padded
+from rrbayes.likelihood.problem import Problem
+from rrbayes.numerics.arrays import Leaf, concatenated, namespace, on_host, stacked
+from rrbayes.quantities.catalogue import Catalogue, all_values
+from rrbayes.results import ModelResult
 from rrbayes.running.precision import float64
 from rrbayes.running.programs import compiled
 from rrbayes.running.progress import job
-from rrbayes.solvers.em import Objective, Setup, accelerated_em, unshrunk
-from rrbayes.solvers.verdict import Status, verdict
-from rrbayes.tables import Summarised, Summary, estimate_table
-
-if TYPE_CHECKING:
-    from rrbayes.fitting.fit import Fit
+from rrbayes.solvers.verdict import Status
+from rrbayes.tables import Summarised, Summary, critical_value, estimate_table
 
 _STEPS_OF_A_REFIT = 8
 
@@ -34,8 +38,9 @@ class Bootstrap(Summarised):
         Each refit's status, natural-scale quantities and coefficients.
     """
 
-    fit: "Fit"
+    fit: ModelResult
     replicates: pd.DataFrame = field(compare=False)
+    _unbounded: np.ndarray = field(compare=False)  # coefficients that are so in some refit
 
     def prevalence(self, *, level: float = 0.95) -> pd.DataFrame:
         return self._table(self.fit.prevalence(), level)
@@ -46,17 +51,19 @@ class Bootstrap(Summarised):
     def coefficient_table(self, *, level: float = 0.95) -> pd.DataFrame:
         """A refit that runs away or ends on a boundary counts as a very large value."""
         table = self._table(self.fit.coefficients, level)
-        return table if set(self.replicates["status"]) == {"converged"} else table.assign(se=np.inf)
+        return table.assign(se=np.where(self._unbounded, np.inf, table["se"]))
 
     @property
     def coefficients(self) -> pd.DataFrame:
         return self.coefficient_table()
 
     def _table(self, fitted: pd.DataFrame, level: float) -> pd.DataFrame:
-        check_level(level)
+        # Percentiles of few clusters are too narrow, by as much as z is below t.
+        clustering = self.fit.prepared.clustering
+        tail = special.ndtr(-critical_value(level, np.inf if clustering is None else clustering.df))
         names = [name if isinstance(name, str) else ": ".join(name) for name in fitted.index]
         draws = self.replicates[names].to_numpy()
-        limits = np.quantile(draws, [0.5 - level / 2, 0.5 + level / 2], axis=0)
+        limits = np.quantile(draws, [tail, 1 - tail], axis=0)
         return estimate_table(fitted.index, fitted["estimate"], draws.std(0, ddof=1), *limits)
 
     def summary(self, *, level: float = 0.95) -> Summary:
@@ -72,77 +79,91 @@ class Bootstrap(Summarised):
         )
 
 
+def _refit(model: Any, catalogue: Catalogue) -> tuple[Any, ...]:
+    found = estimate(model)
+    values = on_host(all_values(found.optimum.theta, model.on_device, catalogue))
+    # Percentiles of shrunken slopes would be as biased as those are.
+    pull = catalogue.to_coefficients @ found.delta.shrinkage
+    values += namespace(pull).pad(pull, (len(values) - len(pull), 0))
+    return found.status, values, found.delta.loose | (found.status >= Status.RUNAWAY)
+
+
 @compiled
-def _refit(
-    weights: jax.Array,
-    start: jax.Array,
-    problem: Problem,
-    setup: Setup,
-    continuous: jax.Array,
-    marks: tuple[jax.Array, ...],
-) -> tuple[jax.Array, ...]:
-    def one(weight: jax.Array) -> tuple[jax.Array, ...]:
-        resampled = problem.with_rows(weight=weight)
-        objective = Objective.of(resampled, setup)
-        best = accelerated_em(objective, start_or_moments(start, resampled, setup), setup.reach)
-        # Percentiles of shrunken slopes would be as biased as those are.
-        pull = 0 if objective.prior is None else unshrunk(best, objective.prior)[0]
-        return (
-            verdict(best, resampled, continuous),
-            natural_values(best.theta, resampled, *marks),
-            best.theta + pull,
-        )
+def _refit_each(
+    weights: tuple[Any, Any], problem: Problem, outline: Outline, catalogue: Catalogue
+) -> Any:
+    def one(own: tuple[Any, Any]) -> Any:
+        return _refit(replace(outline, problem=_reweighted(problem, *own)), catalogue)
 
     # A CPU gains nothing from a batch, in which every refit waits for the slowest.
     return jax.lax.map(one, weights) if jax.default_backend() == "cpu" else jax.vmap(one)(weights)
 
 
-@float64
-def bootstrap(fit: "Fit", replicates: int, seed: int | None) -> Bootstrap:
-    check_integer("replicates", replicates, least=20, most=1_000_000)
-    if seed is not None:
-        check_integer("seed", seed, least=0)
-    prepared = fit.prepared
-    if prepared.respondents.sample is not None or prepared.problem.structure.random is not None:
-        raise InputError(
-            "This bootstrap resamples independent respondents. Use the fit's own intervals."
-        )
-    if fit.status == "boundary":
+def _reweighted(problem: Problem, weight: Leaf, cluster_weights: Leaf) -> Problem:
+    return replace(problem.with_rows(weight=weight), cluster_weights=cluster_weights)
+
+
+def _resampled(prepared: Prepared, rng: np.random.Generator) -> tuple[np.ndarray, Any]:
+    """New weights for the problem's rows, and for its clusters."""
+    problem, design, n = prepared.problem, prepared.clustering, prepared.respondents.n
+    old, used = problem.rows.weight, int(problem.used)
+    if not isinstance(design, StratifiedClusters):
+        return padded(rng.multinomial(n, old[:used] / n).astype(float), len(old)), None
+    cells = prepared.per_respondent(np.arange(used))
+    new = np.bincount(cells, prepared.units.weights * design.resampled(rng), len(old))
+    if (weights := problem.cluster_weights) is None:
+        return new, None
+    totals = [np.bincount(problem.rows.cluster[0], own, len(weights)) for own in (new, old)]  # pyright: ignore
+    return new, weights * totals[0] / np.maximum(totals[1], 1e-300)
+
+
+def _check_resampling(fit: Maximum) -> None:
+    design = fit.prepared.clustering
+    if fit.delta.at_boundary:
         raise InputError(
             "The bootstrap fails at a boundary. Use the fit's own intervals or profile()."
         )
-    weight, rng = np.asarray(prepared.problem.rows.weight), np.random.default_rng(seed)
-    used = int(prepared.problem.used)
-    batch = int(np.clip(2**22 // len(weight), 1, 100))
-    refits_in_a_call = steps_in_a_call(prepared.problem) / _STEPS_OF_A_REFIT
+    if isinstance(design, Replicates):
+        raise InputError(
+            "Replicate weights are a resampling already, and do not say which units to draw. Use "
+            "the fit's own intervals."
+        )
+    if design is not None and np.any(design.row_fraction):
+        raise InputError(
+            "Resampling cannot shrink the sampling variance for a finite population and leave the "
+            "device's whole. Use the fit's own intervals."
+        )
+
+
+@float64
+def refits(fit: Maximum, replicates: int, seed: int | None) -> tuple[pd.DataFrame, np.ndarray]:
+    """Each resample's status and quantities, and the coefficients that any leaves unbounded."""
+    check_integer("replicates", replicates, least=20, most=1_000_000)
+    if seed is not None:
+        check_integer("seed", seed, least=0)
+    _check_resampling(fit)
+    prepared, rng, found = fit.prepared.exact, np.random.default_rng(seed), []
+    problem, outline, catalogue = prepared.problem, Outline.of(prepared), Catalogue.of(prepared)
+    batch = int(np.clip(2**22 // len(problem.rows.weight), 1, 100))
+    refits_in_a_call = steps_in_a_call(problem) / _STEPS_OF_A_REFIT
     if jax.default_backend() == "cpu":
         batch = min(batch, 2 ** int(np.log2(max(refits_in_a_call, 1))))
-    names, places, marks = natural_names(prepared)
-    found, start = [], np.full(fit.n_parameters, np.nan)
     with job("Bootstrapping", "refits", replicates) as refitted:
         for done in range(0, replicates, batch):
-            weights = np.zeros((batch, len(weight)))
-            weights[:, :used] = rng.multinomial(fit.n, weight[:used] / fit.n, batch)
-            if batch == 1 and refits_in_a_call < 0.25:
-                # Too long for one call: climb in several, and let that call only judge the top.
-                resampled = replace(prepared, problem=prepared.problem.with_rows(weight=weights[0]))
-                start = maximum(resampled, fit.setup).optimum.theta
-            own = _refit(weights, start, prepared.on_device, fit.setup, prepared.continuous, marks)
-            found.append(jax.tree.map(np.array, own))
+            weights = [_resampled(prepared, rng) for _ in range(batch)]
+            if batch == 1 and refits_in_a_call < 0.25:  # too long for one call
+                resampled = replace(prepared, problem=_reweighted(problem, *weights[0]))
+                found.append(stacked([_refit(resampled, catalogue)]))
+            else:
+                each = _refit_each(stacked(weights), prepared.on_device, outline, catalogue)
+                found.append(on_host(each))
             refitted.advance(min(batch, replicates - done))
-    status, natural, theta = (
-        np.concatenate(part)[:replicates] for part in zip(*found, strict=True)
-    )
-    failed = ~np.isin(status, [Status.CONVERGED, Status.BOUNDARY, Status.RUNAWAY])
-    if failed.mean() > 0.025:
+    status, values, unbounded = (part[:replicates] for part in concatenated(found))
+    if (failed := status > Status.RUNAWAY).mean() > 0.025:
         raise FitError(
             f"{failed.sum()} of {replicates} refits failed, enough to decide an interval. Merge "
             'rare levels, simplify the model or fit with prior="weak".'
         )
-    labels = [*names, *map(": ".join, prepared.labels)]
-    table = pd.DataFrame(
-        np.hstack([natural[:, places], theta @ prepared.to_coefficients.T]),
-        columns=pd.Index(labels),
-    )
+    table = pd.DataFrame(values, columns=pd.Index(catalogue.names))
     table.insert(0, "status", [Status(code).name.lower() for code in status])
-    return Bootstrap(fit, table)
+    return table, unbounded.any(0)

@@ -11,14 +11,19 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from rrbayes.assembly.prepare import Prepared, prepare_respondents
-from rrbayes.data.units import Replicates, Stages
-from rrbayes.fitting.estimation import maximum, state_chances
-from rrbayes.likelihood.joint import Leaf
+from rrbayes.assembly.prepare import prepare_respondents
+from rrbayes.assembly.prepared import Prepared
+from rrbayes.assembly.respondents import Respondents
+from rrbayes.data.sampling_designs import SamplingDesign
+from rrbayes.errors import RRBayesError
+from rrbayes.fitting.search import accelerated_search
+from rrbayes.likelihood.joint import state_chances
 from rrbayes.notes import Concern, Note
+from rrbayes.numerics.arrays import Leaf
 from rrbayes.numerics.newton import Optimum
-from rrbayes.quantities.covariance import weighted_scores
-from rrbayes.quantities.intervals import VANISHED
+from rrbayes.quantities.covariance import scores_of
+from rrbayes.running.programs import compiled
+from rrbayes.solvers.verdict import VANISHED
 from rrbayes.student import TOLERATED_SIZE
 
 _SIGNIFICANCE = 0.05
@@ -29,6 +34,7 @@ _MOST_CELLS = 512
 # A contrast of the settings is a degree of freedom if the model leaves it this much variance.
 _LEAST_LEFT, _LEAST_LEFT_AT_BOUNDARY = 0.3, 0.05
 _STEP = 1e-5
+_chances = compiled(state_chances)
 
 
 class FitTest(NamedTuple):
@@ -60,22 +66,18 @@ def design_test(prepared: Prepared, optimum: Optimum | None = None) -> FitTest |
 
     `optimum` is the maximum of `prepared`'s likelihood, if that is at hand.
     """
-    people, spec = prepared.respondents, prepared.spec
-    is_plain = spec.outcome is None and spec.random is None
+    people, spec = prepared.respondents.complete or prepared.respondents, prepared.spec
     intercepts = sum(max(factor.value) for factor in prepared.problem.structure.hidden)
-    spare = free_rates(prepared, people.setting) - intercepts
+    spare = free_rates(people, people.setting) - intercepts
+    is_plain = spec.outcome is None and not spec.random_terms
     at_boundary = is_plain and optimum is not None and optimum.flat.any()
     if spare <= 0 and len(people.tally) == 1 and (people.variables or not at_boundary):
         return None
-    design = _clustering(prepared)
-    if not is_plain:
-        plain = spec.of_answers_alone()
-        variables = {name: people.variables[name] for name in plain.covariates}
-        prepared = prepare_respondents(plain, replace(people, variables=variables))
-    if optimum is None or not is_plain:
-        optimum = maximum(prepared, prepared.setup).optimum
-    if not optimum.converged:
+    design = replace(prepared, respondents=people).clustering
+    design = design and design.with_replacement()
+    if spec.channels or (model := of_complete_answers(prepared, optimum)) is None:
         return None
+    prepared, optimum = model
     observed, expected = pool(prepared, answer_chances(prepared, optimum.theta), people.setting)
     if not prepared.spec.covariates and design is None:
         df = spare + intercepts - int((~optimum.flat).sum())
@@ -85,17 +87,26 @@ def design_test(prepared: Prepared, optimum: Optimum | None = None) -> FitTest |
     return _pooled_test(prepared, optimum, observed, expected, design)
 
 
-def _clustering(prepared: Prepared) -> Stages | Replicates | None:
-    """The sample's design without its sampling fractions, or the first random effect's groups."""
-    if (sample := prepared.respondents.sample) is not None:
-        design = sample.design
-        if isinstance(design, Stages):
-            return replace(design, fraction=np.zeros_like(design.fraction))
-        return design
-    if prepared.spec.random is None:
-        return None
-    groups = prepared.groups(prepared.spec.random_columns[0].group)
-    return Stages(groups.codes, np.zeros(len(groups.categories), int), np.zeros(1))
+def of_complete_answers(
+    prepared: Prepared, optimum: Optimum | None
+) -> tuple[Prepared, Optimum] | None:
+    """The answers' own model on those who skipped no question, and its maximum, if it has one."""
+    people, spec = prepared.respondents.complete or prepared.respondents, prepared.spec
+    if spec.outcome is not None or spec.random_terms or people is not prepared.respondents:
+        plain = spec.of_answers_alone()
+        variables = {name: people.variables[name] for name in plain.covariates}
+        try:
+            prepared, optimum = (
+                prepare_respondents(plain, replace(people, variables=variables)),
+                None,
+            )
+        except RRBayesError:  # such as a level that only those who skipped have
+            return None
+    optimum = (
+        optimum
+        or accelerated_search(replace(prepared, setup=prepared.setup._replace(prior=None))).optimum
+    )
+    return (prepared, optimum) if optimum.converged and people.skipped is None else None
 
 
 def _pooled_test(
@@ -103,17 +114,18 @@ def _pooled_test(
     optimum: Optimum,
     observed: np.ndarray,
     expected: np.ndarray,
-    design: Stages | Replicates | None,
+    design: SamplingDesign | None,
 ) -> FitTest | None:
     """Rao and Scott's test, which matches two moments of a weighted sum of chi-squares."""
-    people, theta = prepared.respondents, np.asarray(optimum.theta)
+    people, theta = prepared.respondents, optimum.theta
     chances = answer_chances(prepared, theta)
     # How each respondent's chances follow each parameter, per standard error of that parameter.
-    root = np.asarray(optimum.directions / np.sqrt(np.abs(optimum.curvatures) + 1e-300))
-    root = root[:, ~np.asarray(optimum.flat)]
+    root = optimum.root[:, ~optimum.flat]
     moves = ((answer_chances(prepared, theta + _STEP * own) - chances) / _STEP for own in root.T)
     slopes = [pool(prepared, move, people.setting)[1].ravel() for move in moves]
-    scores = [] if design is None else list(root.T @ weighted_scores(prepared, theta, 0.0))
+    scores: list[Leaf] = (
+        [] if design is None else list(root.T @ scores_of(prepared, theta) * people.weights)
+    )
     for move, score in _past_the_boundary(prepared, theta, chances) if optimum.flat.any() else ():
         slopes.append(pool(prepared, move, people.setting)[1].ravel())
         scores.append(score)
@@ -153,7 +165,9 @@ def _past_the_boundary(
     error of that parameter, this gives the change in each row's chances, and each row's score.
     """
     people, rows = prepared.respondents, np.arange(len(chances))
-    states = state_chances(prepared, theta).reshape(-1, prepared.spec.corners, len(chances))
+    states = _state_chances(prepared, theta).reshape(
+        -1, prepared.spec.states.event_outcomes, len(chances)
+    )
     for own, table in zip(states.sum(1), people.chances, strict=True):
         if (vanished := own < VANISHED).any():
             if_in_state = np.einsum("cn,cna->na", states.sum(0), table[:, people.setting])
@@ -168,7 +182,7 @@ def _unknowns_at_the_boundary(prepared: Prepared, optimum: Optimum) -> int:
     return round(float(np.square(optimum.directions[first:] * optimum.flat).sum()))
 
 
-def _has_lonely_setting(setting: np.ndarray, design: Stages | Replicates) -> bool:
+def _has_lonely_setting(setting: np.ndarray, design: SamplingDesign) -> bool:
     """Whether a setting lies in one cluster, so that nothing shows how its answers would vary."""
     return bool((pd.Series(design.unit).groupby(setting).nunique() < 2).any())
 
@@ -188,11 +202,15 @@ def _multinomial(prepared: Prepared, chances: np.ndarray, scale: np.ndarray) -> 
     return covariance * np.outer(scale, scale)
 
 
+def _state_chances(prepared: Prepared, theta: np.ndarray) -> np.ndarray:
+    return prepared.per_respondent(prepared.run(_chances, theta))
+
+
 def answer_chances(prepared: Prepared, theta: Leaf) -> np.ndarray:
     """Each respondent's P(answer | covariates), [respondents, answers]."""
     people = prepared.respondents
     chances = people.chances.reshape(-1, *people.chances.shape[2:])
-    states = state_chances(prepared, theta)
+    states = _state_chances(prepared, theta)
     return sum(
         own[:, None] * table[people.setting] for own, table in zip(states, chances, strict=True)
     )  # pyright: ignore
@@ -208,9 +226,8 @@ def pool(
     return observed.reshape(shape), np.transpose(expected)
 
 
-def free_rates(prepared: Prepared, group: np.ndarray) -> int:
+def free_rates(people: Respondents, group: np.ndarray) -> int:
     """The free answer rates of groups that each lie within one setting."""
-    people = prepared.respondents
     setting = np.zeros(group.max() + 1, int)
     setting[group] = people.setting
     return int((people.chances.any((0, 1)).sum(1) - 1)[setting].sum())

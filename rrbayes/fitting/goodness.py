@@ -1,7 +1,5 @@
 """How well a fit reproduces the answers: goodness-of-fit tests and residuals."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 
@@ -9,31 +7,34 @@ from rrbayes.data import columns
 from rrbayes.errors import InputError, check_integer, check_option
 from rrbayes.fitting.design_fit import (
     answer_chances,
+    design_test,
     deviance_test,
     free_rates,
+    of_complete_answers,
     pearson_test,
     pool,
 )
+from rrbayes.fitting.estimate import Maximum
 from rrbayes.fitting.hypotheses import check_likelihood
 
-if TYPE_CHECKING:
-    from rrbayes.fitting.fit import Fit
 
-
-def tests(fit: "Fit", groups: int) -> pd.DataFrame:
+def tests(fit: Maximum, groups: int) -> pd.DataFrame:
     check_integer("groups", groups, least=3)
     check_likelihood(fit)
-    prepared, optimum = fit.prepared, fit.solution.optimum
-    if prepared.spec.outcome is not None or prepared.spec.random is not None:
+    fit.prepared.spec.check_listed("A test of fit")
+    if fit.prepared.spec.outcome is not None or fit.prepared.spec.random_terms:
         raise InputError("These tests need independent answers and no outcome. Fit without them.")
-    people, chances = prepared.respondents, answer_chances(prepared, np.asarray(optimum.theta))
-    rows = {} if fit.design_test is None else {"G2": fit.design_test}
+    if (model := of_complete_answers(fit.prepared, fit.optimum)) is None:
+        raise InputError("These tests need enough respondents who answered every question.")
+    prepared, optimum = model
+    people, chances = prepared.respondents, answer_chances(prepared, optimum.theta)
+    rows = {} if (pooled := design_test(*model)) is None else {"G2": pooled}
     if people.variables:
         pattern = columns.distinct_rows([people.setting, *people.variables.values()], len(chances))[
             0
         ]
         table = pool(prepared, chances, pattern)
-        df = free_rates(prepared, pattern) - int((~optimum.flat).sum())
+        df = free_rates(people, pattern) - int((~optimum.flat).sum())
         rows["pearson"], rows["deviance"] = pearson_test(*table, df), deviance_test(*table, df)
         if chances.shape[1] == 2:
             table = pool(prepared, chances, _tenths(chances[:, 1], people.counts, groups))
@@ -46,10 +47,11 @@ def tests(fit: "Fit", groups: int) -> pd.DataFrame:
     return pd.DataFrame(list(rows.values()), pd.Index(rows, name="test"))
 
 
-def residuals(fit: "Fit", kind: str) -> pd.Series | pd.DataFrame:
+def residuals(fit: Maximum, kind: str) -> pd.Series | pd.DataFrame:
     check_option("kind", kind, ["response", "pearson", "deviance"])
+    fit.prepared.spec.check_listed("A residual")
     people = fit.prepared.respondents
-    expected = answer_chances(fit.prepared, np.asarray(fit.solution.optimum.theta))
+    expected = answer_chances(fit.prepared, fit.optimum.theta)
     given = people.answer[:, None] == np.arange(expected.shape[1])
     values = given - expected
     if kind == "pearson":
@@ -58,6 +60,8 @@ def residuals(fit: "Fit", kind: str) -> pd.Series | pd.DataFrame:
         size = np.sqrt(-2 * np.log(np.minimum(expected[given], 1)))
         sign = np.sign(values[:, 1]) if expected.shape[1] == 2 else 1
         return pd.Series(sign * size, people.index, name=kind)
+    if people.skipped is not None:
+        values[people.skipped.any(0)] = np.nan
     if expected.shape[1] == 2:
         return pd.Series(values[:, 1], people.index, name=kind)
     return pd.DataFrame(values, people.index, pd.Index(fit.prepared.spec.design.answer_labels))

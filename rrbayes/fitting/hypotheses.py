@@ -1,47 +1,41 @@
 """Likelihood-ratio tests."""
 
 from numbers import Real
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from rrbayes.assembly.prepare import Prepared
+from rrbayes.assembly.parts import PartRole
+from rrbayes.assembly.prepare import evidence_of
+from rrbayes.assembly.prepared import Prepared
 from rrbayes.errors import FitError, InputError
-from rrbayes.fitting.estimation import holding, maximum
-from rrbayes.solvers.verdict import Status
-
-if TYPE_CHECKING:
-    from rrbayes.fitting.fit import Fit
+from rrbayes.fitting.estimate import Maximum
+from rrbayes.fitting.search import accelerated_search, holding
 
 
-def against(full: "Fit", reduced: "Fit") -> pd.DataFrame:
-    if not isinstance(reduced, type(full)):
-        raise InputError(f"lr_test needs another fit, not {type(reduced).__name__}.")
+def against(full: Maximum, reduced: Maximum) -> pd.DataFrame:
     check_likelihood(full, reduced)
     check_same_rows(full.prepared, reduced.prepared)
-    df = full.n_parameters - reduced.n_parameters
-    if df <= 0:
+    sizes = full.prepared.problem.size, reduced.prepared.problem.size
+    if (df := sizes[0] - sizes[1]) <= 0:
         raise InputError(
-            f"The reduced model has {reduced.n_parameters} parameters and this one "
-            f"{full.n_parameters}. Call lr_test on the larger fit, with the smaller as argument."
+            f"The reduced model has {sizes[1]} parameters and this one {sizes[0]}. Call lr_test on "
+            "the larger fit, with the smaller as argument."
         )
     on_edge = _check_nested(full.prepared, reduced.prepared)
     return _table(["reduced model"], [_statistic(full, reduced.loglik)], [df], on_edge)
 
 
-def against_prevalence(fit: "Fit", value: float) -> pd.DataFrame:
+def against_prevalence(fit: Maximum, value: float) -> pd.DataFrame:
     check_likelihood(fit)
-    if not (isinstance(value, Real) and 0 <= value <= 1) or fit.n_parameters > 1:
+    if not (isinstance(value, Real) and 0 <= value <= 1) or fit.prepared.problem.size > 1:
         raise InputError(
             "A prevalence from 0 to 1 can be tested in a model with no other parameter. Otherwise "
             "read it against the interval of prevalence()."
         )
-    people = fit.prepared.respondents
-    loglik = special.xlogy(
-        people.tally, np.tensordot([1 - value, value], people.chances[:, 0], 1)
-    ).sum()
+    evidence = fit.prepared.per_respondent(fit.prepared.run(evidence_of, fit.optimum.theta))
+    loglik = special.logsumexp(evidence.T, 1, [1 - value, value]) @ fit.prepared.units.weights
     return _table([f"prevalence = {value:g}"], [_statistic(fit, loglik)], [1], value in (0, 1))
 
 
@@ -52,41 +46,33 @@ def _terms(prepared: Prepared) -> dict[tuple[str, str], np.ndarray]:
         for term in dict.fromkeys(owners[where]):
             if term != "1":
                 places = where.start + np.flatnonzero(owners[where] == term)
-                tested[part.names[0].split("[")[0], str(term)] = places
+                tested[part.label, str(term)] = places
     if not tested:
         raise InputError("This model has only intercepts, so there is no term to test.")
     return tested
 
 
-def wald_tests(fit: "Fit") -> pd.DataFrame:
-    tested, delta, sample = _terms(fit.prepared), fit.delta, fit.prepared.respondents.sample
-    estimate, covariance = fit.coefficients["estimate"].to_numpy(), fit.covariance.to_numpy()
-    estimate = estimate + fit.prepared.to_coefficients @ delta.shrinkage
-    rows = []
-    for own in tested.values():
+def wald_tests(fit: Maximum) -> pd.DataFrame:
+    tested, delta, transform = _terms(fit.prepared), fit.delta, fit.prepared.to_coefficients
+    estimate, rows = transform @ (fit.optimum.theta + delta.shrinkage), []
+    for places in tested.values():
         statistic = p_value = np.nan
-        if np.isfinite(estimate[own]).all() and (sample is None or len(own) <= sample.df):
-            statistic = estimate[own] @ np.linalg.solve(covariance[np.ix_(own, own)], estimate[own])
-            gradient = fit.prepared.to_coefficients[own]
-            # The covariance is itself estimated, perhaps from few clusters (Korn and Graubard).
-            if delta.sandwich is not None:
-                p_value = delta.sandwich.joint_student(gradient).p_value(statistic, len(own))
-            elif np.isfinite(df := np.min(delta.student(gradient).df)):
-                p_value = special.fdtrc(len(own), df, statistic / len(own))
-            else:
-                p_value = special.chdtrc(len(own), statistic)
-        rows.append({"statistic": statistic, "df": len(own), "p_value": float(p_value)})
+        if not delta.loose[places].any() and len(places) <= fit.prepared.units.df:
+            covariance = transform[places] @ delta.finite_covariance @ transform[places].T
+            statistic = estimate[places] @ np.linalg.solve(covariance, estimate[places])
+            p_value = delta.errors.p_value(statistic, transform[places])
+        rows.append({"statistic": statistic, "df": len(places), "p_value": float(p_value)})
     return pd.DataFrame(rows, pd.MultiIndex.from_tuples(tested, names=["part", "term"]))
 
 
-def drop_each_term(fit: "Fit") -> pd.DataFrame:
+def drop_each_term(fit: Maximum) -> pd.DataFrame:
     check_likelihood(fit)
     prepared, tested = fit.prepared, _terms(fit.prepared)
     statistics = []
     for (part, term), places in tested.items():
         plane = holding(prepared.to_coefficients[places], np.zeros(len(places)))
-        starts = [None] if fit.verdict is Status.BOUNDARY else [None, fit.solution.optimum.theta]
-        found = [maximum(prepared, fit.setup, plane=plane, start=start) for start in starts]
+        starts = [None] if fit.delta.at_boundary else [None, fit.optimum.theta]
+        found = [accelerated_search(prepared, plane=plane, start=start) for start in starts]
         if not (logliks := [each.loglik for each in found if each.optimum.converged]):
             raise FitError(f"The model without {part}: {term} does not converge. Simplify it.")
         statistics.append(_statistic(fit, max(logliks)))
@@ -102,6 +88,9 @@ def check_same_rows(one: Prepared, other: Prepared) -> None:
             "The models have different responses or outcomes, so they cannot be compared."
         )
     pairs = [(a.answer, b.answer), (a.counts, b.counts), (a.index, b.index)]
+    pairs += [
+        (np.nan_to_num(own), np.nan_to_num(b.reports.get(n, 0))) for n, own in a.reports.items()
+    ]
     if one.spec.outcome is not None:
         pairs.append((a.variables[one.spec.outcome], b.variables[one.spec.outcome]))
     if not all(np.array_equal(np.asarray(x), np.asarray(y)) for x, y in pairs):
@@ -111,8 +100,8 @@ def check_same_rows(one: Prepared, other: Prepared) -> None:
         )
 
 
-def check_likelihood(*fits: "Fit") -> None:
-    if any(fit.penalised for fit in fits):
+def check_likelihood(*fits: Maximum) -> None:
+    if any(fit.is_penalised for fit in fits):
         raise InputError("This needs the maximum of the likelihood. Fit without prior=.")
     check_unweighted(*(fit.prepared for fit in fits))
 
@@ -131,9 +120,10 @@ def _check_nested(full: Prepared, reduced: Prepared) -> bool:
         {part.names: _by_state(each, k) for k, part in enumerate(each.parts)}
         for each in (full, reduced)
     )
-    families = [getattr(each.spec.family, "name", each.spec.family) for each in (full, reduced)]
+    families = [each.spec.family and each.spec.family.name for each in (full, reduced)]
     edges = [("scale",)] * (families == ["negative_binomial", "poisson"])
     same_law = bool(edges) or full.spec.family == reduced.spec.family
+    same_law &= full.spec.channels == reduced.spec.channels
     same_link = full.spec.link == reduced.spec.link or reduced.is_saturated
     fixed = _fixed_unknowns(full, reduced)
     spanned = all(names in big and _spans(big[names], own) for names, own in small.items())
@@ -144,7 +134,7 @@ def _check_nested(full: Prepared, reduced: Prepared) -> bool:
             "unknown. Compare them by AIC instead."
         )
     edges += [(name,) for name, value in fixed.items() if min(value, 1 - value) < 1e-9]
-    edges += [names for names in big if names[0].startswith("log_sd[") and names not in small]
+    edges += [p.names for p in full.parts if p.role is PartRole.LOG_SD and p.names not in small]
     if sum(len(big[names]) for names in edges) > 1:
         raise InputError(
             "The reduced model puts several parameters on their boundary at once, where the test "
@@ -164,8 +154,8 @@ def _fixed_unknowns(full: Prepared, reduced: Prepared) -> dict[str, float] | Non
         return None
     if not extra:
         return {} if np.allclose(big, small) else None
-    corners = big.reshape(len(big), *[2] * len(names), -1)
-    off, on = np.moveaxis(corners, 1 + names.index(extra[0]), 0).reshape(2, -1)
+    by_event = big.reshape(len(big), *[2] * len(names), -1)
+    off, on = np.moveaxis(by_event, 1 + names.index(extra[0]), 0).reshape(2, -1)
     value = (small.ravel() - off) @ (on - off) / ((on - off) @ (on - off))
     return {extra[0]: value} if np.allclose(off + value * (on - off), small.ravel()) else None
 
@@ -175,7 +165,7 @@ def _by_state(prepared: Prepared, part: int) -> np.ndarray:
     structure, matrix = prepared.problem.structure, prepared.by_respondent.rows.matrices[part]
     owners = (factor for factor in structure.hidden if part in factor.parts)
     owner = next(owners, structure.outcome or structure.hidden[0])
-    variant = np.minimum(owner.variant[:: prepared.spec.corners], len(matrix) - 1)
+    variant = np.minimum(owner.variant[:: prepared.spec.states.event_outcomes], len(matrix) - 1)
     return np.hstack(list(np.asarray(matrix)[variant, :, : len(prepared.respondents.counts)]))
 
 
@@ -184,7 +174,7 @@ def _spans(big: np.ndarray, small: np.ndarray) -> bool:
     return bool(np.abs(fitted - small).max() < 1e-6 * np.abs(small).max())
 
 
-def _statistic(full: "Fit", reduced_loglik: float) -> float:
+def _statistic(full: Maximum, reduced_loglik: float) -> float:
     statistic = 2 * (full.loglik - reduced_loglik)
     if statistic < -1e-4:
         raise FitError(

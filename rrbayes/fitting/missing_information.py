@@ -5,10 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from rrbayes.assembly.prepare import Prepared
-from rrbayes.running.precision import float64
+from rrbayes.fitting.estimate import Maximum
+from rrbayes.likelihood.quadrature import expand_loglik
 from rrbayes.running.programs import compiled
-from rrbayes.solvers.em import expand_loglik
 from rrbayes.tables import Summarised, Summary
 
 _louis = compiled(expand_loglik)
@@ -47,14 +46,11 @@ class Information(Summarised):
         return Summary("Louis information", facts, {"Diagonals": table})
 
 
-@float64
-def decompose(
-    prepared: Prepared, theta: np.ndarray, free: np.ndarray, finite: np.ndarray
-) -> Information:
-    """`free` has the directions that are not flat in its columns; `finite` marks coefficients."""
-    complete, observed = (
-        np.array(_louis(theta, prepared.on_device, em).information) for em in (True, False)
-    )
+def decompose(fit: Maximum) -> Information:
+    prepared, theta, finite = fit.prepared, fit.optimum.theta, ~fit.delta.loose
+    both = (prepared.run(_louis, theta, is_complete).information for is_complete in (True, False))
+    complete, observed = (prepared.padding.narrow(matrix, 0, 1) for matrix in both)
+    free = fit.optimum.directions[:, ~fit.optimum.flat]
     inner = [free.T @ matrix @ free for matrix in (complete, observed)]
     moves = prepared.to_coefficients @ free
     if_seen, as_is = ((moves @ np.linalg.inv(matrix) * moves).sum(1) for matrix in inner)

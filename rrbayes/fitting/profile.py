@@ -1,43 +1,40 @@
 """Profile-likelihood intervals for coefficients."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
-from scipy import optimize
 
 from rrbayes.errors import FitError
-from rrbayes.fitting.estimation import holding, maximum
+from rrbayes.fitting.estimate import Maximum
 from rrbayes.fitting.hypotheses import check_likelihood
+from rrbayes.fitting.search import accelerated_search, holding
 from rrbayes.running.progress import job
 from rrbayes.tables import critical_value
-
-if TYPE_CHECKING:
-    from rrbayes.fitting.fit import Fit
 
 # A coefficient that moves its predictor this many standard deviations is as good as infinite.
 _HORIZON = 100.0
 
 
-def profile_table(fit: "Fit", level: float) -> pd.DataFrame:
+def profile_table(fit: Maximum, level: float) -> pd.DataFrame:
     check_likelihood(fit)
-    table, z = fit.coefficient_table(level=level), critical_value(level)
+    table, z = fit.coefficient_table(level), critical_value(level)
     found = []
     with job("Profiling", "coefficients", len(table)) as profiled:
         for place, se in enumerate(table["se"]):
-            found.append(limits(fit, place, se, z))
+            found.append(profile_limits(fit, place, se, z))
             profiled.advance()
     table[["lower", "upper"]] = found
     return table
 
 
-def limits(fit: "Fit", coefficient: int, se: float, z: float) -> list[float]:
+def profile_limits(fit: Maximum, coefficient: int, se: float, z: float) -> list[float]:
     return [_limit(fit, fit.prepared.to_coefficients[coefficient], se, z, side) for side in (-1, 1)]
 
 
-def _limit(fit: "Fit", row: np.ndarray, se: float, z: float, side: int) -> float:
+def _limit(fit: Maximum, row: np.ndarray, se: float, z: float, side: int) -> float:
     """The nearest value on one `side` at which the root of the deviance reaches `z`."""
-    theta = np.asarray(fit.solution.optimum.theta)
+    from scipy import optimize  # slow to import, and needed only here
+
+    theta = fit.optimum.theta
     centre, unit = row @ theta, np.linalg.norm(row)
     inner, converged = theta, True
 
@@ -45,8 +42,8 @@ def _limit(fit: "Fit", row: np.ndarray, se: float, z: float, side: int) -> float
         nonlocal inner, converged
         plane = holding(row[None], np.array([centre + side * distance]))
         # Along the profile the last point is the best start, unless it sits on a plateau.
-        starts = [inner, None] if fit.status == "boundary" else [inner]
-        found = [maximum(fit.prepared, fit.setup, plane=plane, start=s, restarts=0) for s in starts]
+        starts = [inner, None] if fit.delta.at_boundary else [inner]
+        found = [accelerated_search(fit.prepared, plane=plane, start=s, restarts=0) for s in starts]
         best = max(found, key=lambda solution: solution.loglik)
         root = np.sqrt(max(2 * (fit.loglik - best.loglik), 0))
         if root < z:

@@ -8,7 +8,7 @@ from jax import Array
 
 from rrbayes.kernels.binning import coarse_cuts, noise_sample_shifts, transition
 from rrbayes.kernels.noise_table import NoiseTable
-from rrbayes.numerics.newton import Expansion, maximise
+from rrbayes.numerics.newton import by_autodiff, maximise
 from rrbayes.running.programs import compiled
 
 
@@ -38,12 +38,7 @@ def code_shares(codes: Array, cuts: Array, counts: Array, noise: NoiseTable) -> 
     def log_likelihood(logits: Array) -> Array:
         return counts @ jnp.log(chances @ shares_at(logits))
 
-    def expand(logits: Array, em: Array | bool) -> Expansion:
-        return Expansion(
-            *jax.value_and_grad(log_likelihood)(logits), -jax.hessian(log_likelihood)(logits)
-        )
-
-    optimum = maximise(expand, jnp.zeros(len(codes) - 1), size)
+    optimum = maximise(by_autodiff(log_likelihood), jnp.zeros(len(codes) - 1), size)
     shares = shares_at(optimum.theta)
     shifts = noise_sample_shifts(cuts, no_cells, atoms, shares, noise)
     errors = _covariance(shares, chances) @ (chances.T / (chances @ shares)) @ shifts

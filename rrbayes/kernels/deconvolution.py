@@ -15,6 +15,7 @@ from rrbayes.kernels import log_densities as shapes
 from rrbayes.kernels.binning import CELLS, Bins, cell_edges, noise_sample_shifts, transition
 from rrbayes.kernels.log_densities import Bells, Spline
 from rrbayes.kernels.noise_table import NODES, NoiseTable
+from rrbayes.numerics.mixtures import em_step
 from rrbayes.running.programs import compiled
 
 _ATOM_LOGIT, _ATOM_VARIANCE = -3.0, 3.0**2
@@ -98,10 +99,6 @@ def spread_few(bins: Bins, noise: NoiseTable, limits: Array, atoms: Array) -> De
     errors = (jnp.eye(len(masses)) - masses[:, None]) * jnp.sqrt(masses / bins.counts.sum())
     unused = jnp.zeros((len(masses), NODES))
     return Deconvolved(edges, masses, masses, errors, unused, jnp.asarray(True))
-
-
-def em_step(masses: Array, chances: Array, counts: Array) -> Array:
-    return masses * ((counts / (chances @ masses)) @ chances) / counts.sum()
 
 
 def _best_splines(data: _Data, axes: Array) -> tuple[Spline, _Fit]:

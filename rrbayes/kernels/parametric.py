@@ -12,11 +12,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy import stats
 
 from rrbayes.kernels.binning import Bins, cell_edges, noise_sample_shifts, transition
 from rrbayes.kernels.noise_table import NoiseTable
-from rrbayes.numerics.newton import Expansion, Optimum, maximise
+from rrbayes.likelihood.families import FAMILIES
+from rrbayes.numerics.newton import Optimum, by_autodiff, maximise
 from rrbayes.running.programs import compiled
 
 _TAIL_CELLS, _TAIL_REACH = 48, 60.0  # beyond each end of the data, on the log scale
@@ -46,7 +46,7 @@ class LogNormal:
 
     def log_density(self, theta: Array, data: Grouped, y: Array) -> Array:
         mu, log_sigma = self.linked(theta, data)
-        return stats.norm.logpdf(jnp.log(y), mu, jnp.exp(log_sigma)) - jnp.log(y)
+        return FAMILIES["lognormal"].log_density(y, mu, log_sigma)
 
     def starts(self, scores: Any) -> Array:
         return jnp.zeros((1, 2))
@@ -61,8 +61,8 @@ class Gamma(LogNormal):
         return jnp.array([log_shape, data.centre + data.spread * (theta[0] + 0.3) - log_shape])
 
     def log_density(self, theta: Array, data: Grouped, y: Array) -> Array:
-        shape, scale = jnp.exp(self.linked(theta, data))
-        return stats.gamma.logpdf(y, shape, scale=scale)
+        log_shape, log_scale = self.linked(theta, data)
+        return FAMILIES["gamma"].log_density(y, log_shape + log_scale, -log_shape / 2)
 
 
 @jax.tree_util.register_static
@@ -80,7 +80,7 @@ class NormalMixture:
 
     def log_density(self, theta: Array, data: Grouped, y: Array) -> Array:
         log_weights, means, log_sds = self._parts(theta, data)
-        terms = log_weights + stats.norm.logpdf(y[..., None], means, jnp.exp(log_sds))
+        terms = log_weights + FAMILIES["normal"].log_density(y[..., None], means, log_sds)
         return jax.nn.logsumexp(terms, axis=-1)
 
     def starts(self, scores: Any) -> Array:
@@ -99,7 +99,7 @@ class NormalMixture:
         )
 
 
-Family = LogNormal | NormalMixture
+Law = LogNormal | NormalMixture
 
 
 @compiled
@@ -111,7 +111,7 @@ def cells(bins: Bins, noise: NoiseTable) -> tuple[Array, Array]:
     return edges, transition(bins.cuts, edges, jnp.zeros(0), noise)
 
 
-def quadrature(family: Family, theta: Array, data: Grouped, edges: Array) -> tuple[Array, Array]:
+def quadrature(family: Law, theta: Array, data: Grouped, edges: Array) -> tuple[Array, Array]:
     """Three Gauss points in each cell of each sign, and the log mass that each stands for."""
     nodes, weights = np.polynomial.legendre.leggauss(3)
     halves = jnp.diff(edges)[:, None] / 2
@@ -120,29 +120,25 @@ def quadrature(family: Family, theta: Array, data: Grouped, edges: Array) -> tup
     return y, family.log_density(theta, data, y) + logs + jnp.log(halves * weights)
 
 
-def cell_masses(family: Family, theta: Array, data: Grouped, edges: Array) -> Array:
+def cell_masses(family: Law, theta: Array, data: Grouped, edges: Array) -> Array:
     """The masses [signs, cells], which sum to one."""
     return jax.nn.softmax(quadrature(family, theta, data, edges)[1], axis=None).sum(-1)
 
 
-def log_likelihood(family: Family, theta: Array, data: Grouped) -> Array:
+def log_likelihood(family: Law, theta: Array, data: Grouped) -> Array:
     """The log-likelihood of the bin counts, for a flat, unconstrained `theta`."""
     return jnp.sum(data.counts * jnp.log(_bin_chances(family, theta, data)))
 
 
-def log_posterior(family: Family, data: Grouped, theta: Array) -> Array:
+def log_posterior(family: Law, data: Grouped, theta: Array) -> Array:
     """Under independent normal priors, which are weak because `theta` is standardised."""
     return log_likelihood(family, theta, data) - jnp.sum((theta / _PRIOR_SD) ** 2) / 2
 
 
 @compiled
-def maximum_likelihood(family: Family, data: Grouped, scores: Array) -> Optimum:
+def maximum_likelihood(family: Law, data: Grouped, scores: Array) -> Optimum:
     """The best of the family's starts, given sorted, standardised guesses at the true values."""
-    objective = partial(log_likelihood, family, data=data)
-
-    def expand(theta: Array, em: Array | bool) -> Expansion:
-        return Expansion(*jax.value_and_grad(objective)(theta), -jax.hessian(objective)(theta))
-
+    expand = by_autodiff(partial(log_likelihood, family, data=data))
     optima = lax.map(
         lambda start: maximise(expand, start, data.counts.sum()), family.starts(scores)
     )
@@ -151,7 +147,7 @@ def maximum_likelihood(family: Family, data: Grouped, scores: Array) -> Optimum:
 
 @compiled
 def noise_sample_errors(
-    family: Family, theta: Array, covariance: Array, data: Grouped, noise: NoiseTable
+    family: Law, theta: Array, covariance: Array, data: Grouped, noise: NoiseTable
 ) -> Array:
     """A factor of the covariance that a noise sample adds to `theta`, times its size."""
     scores = jax.jacfwd(lambda at: jnp.log(_bin_chances(family, at, data)))(theta)
@@ -161,5 +157,5 @@ def noise_sample_errors(
     return data.counts.sum() * covariance @ jnp.einsum("sbp,sbn->pn", scores, shifts)
 
 
-def _bin_chances(family: Family, theta: Array, data: Grouped) -> Array:
+def _bin_chances(family: Law, theta: Array, data: Grouped) -> Array:
     return cell_masses(family, theta, data, data.edges) @ data.chances.T + 1e-100

@@ -14,17 +14,16 @@ import numpy as np
 from jax import Array
 from scipy import special
 
-from rrbayes.likelihood.joint import Leaf
 from rrbayes.likelihood.links import MULTINOMIAL, ORDINAL, Link, logit_for
+from rrbayes.numerics.arrays import STATIC, Leaf, namespace
 
-_STATIC = {"static": True}
 Places = tuple[int, ...]
 # Randomized answers never rule a huge slope out, so with a t's own tails its posterior would have
 # no variance. A slope is TAPER asinh(t / TAPER): nearly t below this size, and exponential beyond.
 TAPER = 3.0
 
 
-def slope_scale(count: int) -> float:
+def slope_scale(count: Leaf) -> Leaf:
     """Of each of `count` slopes. The predictor's spread then has a median of 0.6 to 1.4.
 
     Normal slopes would need the power 1/2, but a sum of squared t values grows faster.
@@ -34,50 +33,56 @@ def slope_scale(count: int) -> float:
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Slopes:
+class SlopePrior:
     """Student's t on 2 degrees of freedom, for slopes per standard deviation.
 
     The heavy tails let one slope be large while the rest are held near 0.
     """
 
-    places: tuple[Places, ...] = field(metadata=_STATIC)  # for each predictor
-    root: Leaf  # of the correlations between related columns
+    block: tuple[Places, ...] = field(metadata=STATIC)  # a part's places, [predictors, terms]
+    scale: Leaf  # in that shape, and 0 for a coefficient that has another prior
+    root: Leaf  # of the correlations between related columns, [predictors, terms, terms]
     inverse_root: Leaf
 
     @property
-    def _unit(self) -> float:
-        return np.sqrt(2) * slope_scale(len(self.places[0]))
+    def places(self) -> np.ndarray:
+        return np.array(self.block)[self.scale > 0]
 
     def _untapered(self, standardised: Array) -> Array:
-        whitened = standardised[np.array(self.places)] @ self.root
-        return TAPER * jnp.sinh(whitened / TAPER) / self._unit
+        whitened = (standardised[np.array(self.block)][..., None] * self.root).sum(1)
+        unit = np.sqrt(2) * jnp.where(self.scale > 0, self.scale, 1)
+        return TAPER * jnp.sinh(whitened / TAPER) / unit
 
     def log_density(self, standardised: Array) -> Array:
         return -jnp.log1p(self._untapered(standardised) ** 2).sum()
 
     def from_point(self, point: Array) -> Array:
-        places = np.array(self.places)
-        whitened = TAPER * jnp.arcsinh(self._unit * jnp.sinh(point[places]) / TAPER)
-        return point.at[places].set(whitened @ self.inverse_root)
+        logistic = point[np.array(self.block)] * (self.scale > 0)
+        whitened = TAPER * jnp.arcsinh(np.sqrt(2) * self.scale * jnp.sinh(logistic) / TAPER)
+        return self._put(point, (whitened[..., None] * self.inverse_root).sum(1))
 
-    def to_point(self, standardised: Array) -> Array:
-        return jnp.arcsinh(self._untapered(standardised))
+    def to_point(self, standardised: Array, point: Array) -> Array:
+        return self._put(point, jnp.arcsinh(self._untapered(standardised)))
+
+    def _put(self, point: Array, slopes: Array) -> Array:
+        where = slice(self.block[0][0], self.block[-1][-1] + 1)
+        return point.at[where].set(jnp.where(self.scale.ravel() > 0, slopes.ravel(), point[where]))
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Shares:
+class SharePrior:
     """A symmetric Dirichlet prior on a hidden variable's shares in the population.
 
     Spread in the predictor draws a share toward one half. The intercepts allow for that as they
     would for a normal predictor under a probit link, which spares a pass over the rows.
     """
 
-    places: Places = field(metadata=_STATIC)  # of the intercepts
-    link: Link = field(metadata=_STATIC)
-    slopes: tuple[Places, ...] = field(metadata=_STATIC)  # for each predictor that has any
-    log_sds: Places = field(metadata=_STATIC)  # of random effects
-    correlation: Leaf  # of the slopes' columns
+    places: Places = field(metadata=STATIC)  # of the intercepts
+    link: Link = field(metadata=STATIC)
+    block: tuple[Places, ...] = field(metadata=STATIC)  # as for `SlopePrior`
+    log_sds: Places = field(metadata=STATIC)  # of random effects
+    correlation: Leaf  # of the part's columns, and 0 for the intercept
     loadings: Leaf  # the root mean square of each random effect's covariate
 
     @property
@@ -87,13 +92,11 @@ class Shares:
 
     def _stretched(self, intercepts: Array, standardised: Array, power: int) -> Array:
         """From the link of the population's shares to the intercepts (`power` 1), or back (-1)."""
-        if not (self.slopes or self.log_sds):
+        if len(self.block[0]) == 1 and not self.log_sds:
             return intercepts
-        variance = jnp.square(jnp.exp(standardised[np.array(self.log_sds, int)]) * self.loadings)
-        variance = variance.sum(keepdims=True)
-        if self.slopes:
-            slopes = standardised[np.array(self.slopes)]
-            variance += (slopes @ self.correlation * slopes).sum(1)
+        sds = jnp.exp(standardised[np.array(self.log_sds, int)]) * self.loadings
+        slopes = standardised[np.array(self.block)]
+        variance = sds @ sds + (slopes @ self.correlation * slopes).sum(1)
         binary = self.link if len(self.places) == 1 else logit_for(2)
         chances = special.ndtr([-1.0, 0.0, 1.0])
         low, middle, high = binary.predictors(jnp.array([[1 - chances, chances]]))[0, 0]
@@ -118,9 +121,14 @@ class Shares:
             linear = self.link.predictors(shares)[0, :, 0]
         return point.at[places].set(self._stretched(linear, point, 1))
 
-    def to_point(self, standardised: Array) -> Array:
+    def to_point(self, standardised: Array, point: Array) -> Array:
         log_shares = jnp.maximum(self._log_shares(standardised), np.log(1e-4))
-        return log_shares[1:] - log_shares[0]
+        return point.at[np.array(self.places)].set(log_shares[1:] - log_shares[0])
+
+
+def log_sd_density(log_sds: Leaf, scales: Leaf) -> Leaf:
+    """Of the logs of random effects' standard deviations, which are half-normal."""
+    return log_sds - 0.5 * (namespace(log_sds).exp(log_sds) / scales) ** 2
 
 
 @jax.tree_util.register_dataclass
@@ -132,10 +140,14 @@ class DefaultPrior:
     from_theta: Leaf
     centre: Leaf
     precision: Leaf  # of each normal coefficient, and 0 elsewhere
-    slopes: tuple[Slopes, ...]
-    shares: tuple[Shares, ...]
-    log_sds: Places = field(metadata=_STATIC)  # of random effects, whose sds are half-normal
+    slopes: tuple[SlopePrior, ...]
+    shares: tuple[SharePrior, ...]
+    log_sds: Places = field(metadata=STATIC)  # of random effects
     sd_scales: Leaf
+
+    @property
+    def with_slopes(self) -> list[SlopePrior]:
+        return [each for each in self.slopes if len(each.block[0]) > 1]
 
     def centred(self, neutral: Array) -> "DefaultPrior":
         """With the normal priors around the parameters `neutral`."""
@@ -144,14 +156,14 @@ class DefaultPrior:
     def log_density(self, standardised: Array) -> Array:
         total = -0.5 * self.precision @ jnp.square(standardised - self.centre)
         if self.log_sds:
-            log_sds = standardised[np.array(self.log_sds)]
-            total += (log_sds - 0.5 * jnp.square(jnp.exp(log_sds) / self.sd_scales)).sum()
-        return sum((each.log_density(standardised) for each in (*self.slopes, *self.shares)), total)
+            total += log_sd_density(standardised[np.array(self.log_sds)], self.sd_scales).sum()
+        terms = (*self.with_slopes, *self.shares)
+        return sum((each.log_density(standardised) for each in terms), total)
 
     def to_point(self, standardised: Array) -> Array:
         point = standardised
-        for each in (*self.slopes, *self.shares):
-            point = point.at[np.array(each.places)].set(each.to_point(standardised))
+        for each in (*self.with_slopes, *self.shares):
+            point = each.to_point(standardised, point)
         return point
 
     def penalty(self, theta: Array) -> Array:
@@ -159,4 +171,4 @@ class DefaultPrior:
 
     def slope_penalty(self, theta: Array) -> Array:
         standardised = self.from_theta @ theta
-        return sum((each.log_density(standardised) for each in self.slopes), jnp.zeros(()))
+        return sum((each.log_density(standardised) for each in self.with_slopes), jnp.zeros(()))

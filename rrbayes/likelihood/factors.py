@@ -145,44 +145,6 @@ class Category:
         return (outcome == jnp.arange(self.size)[:, None]).astype(float)
 
 
-@dataclass(frozen=True)
-class RandomEffects:
-    """Normal shifts of the first part's predictor, each shared by a cluster of rows.
-
-    Term j has the log standard deviation `sds[j]`. In `links`, (j, k, part) ties it to an earlier
-    term k: for a single pair, that part's predictor a gives the correlation a / √(1 + a²).
-    """
-
-    sds: tuple[int, ...]
-    links: tuple[tuple[int, int, int], ...] = ()
-    nodes: int = 15  # of the quadrature, for a single term
-
-    @property
-    def parts(self) -> tuple[int, ...]:
-        return (*self.sds, *(part for _, _, part in self.links))
-
-    def root(self, predictors: Predictors) -> Array:
-        """The Cholesky factor of the terms' covariance, [terms, terms, rows]."""
-        sds = jnp.exp(jnp.concatenate([predictors[part][0] for part in self.sds]))
-        root = jnp.eye(len(sds))[..., None] * jnp.ones_like(sds)
-        for j, k, part in self.links:
-            root = root.at[j, k].set(predictors[part][0, 0])
-        if self.links:
-            root /= jnp.linalg.norm(root, axis=1, keepdims=True)
-        return sds[:, None] * root
-
-    def spreads(self, predictors: Predictors, loading: Array | None) -> Array:
-        """What each standardised effect adds to the predictor, [terms, rows]."""
-        root = self.root(predictors)
-        return (root if loading is None else root * loading[:, None]).sum(0)
-
-    def start(self, state_shares: Array) -> dict[int, Array]:
-        return dict.fromkeys(self.parts, jnp.zeros((1, 1, 1)))
-
-    def pull_inside(self, predictors: Predictors, least: float) -> dict[int, Array]:
-        return {part: jnp.maximum(predictors[part], np.log(least) / 2) for part in self.sds}
-
-
 def draw_category(key: Array, probabilities: Array) -> Array:
     """One category per row from probabilities [categories, rows], by inverting the CDF."""
     uniform = jax.random.uniform(key, probabilities.shape[1:])

@@ -52,6 +52,21 @@ class Family(HoldsFunctions):
         return (_named, (self.name,)) if is_ours else super().__reduce_ex__(protocol)
 
 
+@dataclass(frozen=True)
+class CategoryFamily:
+    """The law of an outcome that is a category. Its logits are against the first level."""
+
+    name: str
+    support: Literal["binary", "categories"]
+    scale = None
+
+
+CATEGORY_FAMILIES = {
+    "bernoulli": CategoryFamily("bernoulli", "binary"),
+    "categorical": CategoryFamily("categorical", "categories"),
+}
+
+
 def _named(name: str) -> Family:
     return FAMILIES[name]
 

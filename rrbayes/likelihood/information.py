@@ -9,15 +9,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from rrbayes.likelihood.chunks import sum_over_chunks
 from rrbayes.likelihood.factors import Predictors
-from rrbayes.likelihood.joint import (
-    Problem,
-    linear_predictors,
-    log_joint,
-    marginalise,
-    predictors_inside,
-    sum_over_chunks,
-)
+from rrbayes.likelihood.joint import log_joint, marginalise
+from rrbayes.likelihood.problem import Problem, linear_predictors
+from rrbayes.numerics.arrays import sum_of
 from rrbayes.numerics.newton import Expansion
 from rrbayes.numerics.short_axes import FEW, fold
 
@@ -136,10 +132,6 @@ def row_scores(predictors: Predictors, problem: Problem) -> Array:
     return row_gradients(logliks, predictors, problem)[:, 0]
 
 
-def scores_at(theta: Array, problem: Problem, least: float = 0.0) -> Array:
-    return row_scores(predictors_inside(theta, problem, least), problem)
-
-
 def expected_information(theta: Array, problem: Problem, least: float = 0.0) -> Array:
     """The score's covariance over all answers that the device could give, at the rows' outcomes.
 
@@ -148,7 +140,7 @@ def expected_information(theta: Array, problem: Problem, least: float = 0.0) -> 
     """
 
     def on_chunk(chunk: Problem) -> Array:
-        predictors = predictors_inside(theta, chunk, least)
+        predictors = linear_predictors(theta, chunk, least)
 
         def square(chances: Array, scores: Array) -> Array:
             return (scores * (chances.sum(0) * chunk.rows.weight)) @ scores.T
@@ -158,19 +150,14 @@ def expected_information(theta: Array, problem: Problem, least: float = 0.0) -> 
     return sum_over_chunks(on_chunk, problem)
 
 
-def device_score_covariance(
-    theta: Array, problem: Problem, corners: int, least: float = 0.0
-) -> Array:
-    """The score's covariance if the same respondents, with their true traits, answered again.
-
-    Each state of the trait spans `corners` joint states.
-    """
+def device_score_covariance(theta: Array, problem: Problem, least: float = 0.0) -> Array:
+    """The score's covariance if the same respondents, with their true traits, answered again."""
 
     def by_trait(chances: Array) -> Array:
-        return chances.reshape(-1, corners, chances.shape[-1]).sum(1)
+        return chances.reshape(-1, 2 ** len(problem.structure.events), chances.shape[-1]).sum(1)
 
     def on_chunk(chunk: Problem) -> Array:
-        predictors = predictors_inside(theta, chunk, least)
+        predictors = linear_predictors(theta, chunk, least)
         before = by_trait(marginalise(log_joint(predictors, _unasked(chunk)))[1]) + 1e-300
         people = by_trait(marginalise(log_joint(predictors, chunk))[1]) * chunk.rows.weight
 
@@ -194,15 +181,10 @@ def _sum_over_answers(
     """Add up `function` of each answer's P(state, answer | covariates, outcome) and its score."""
     before = marginalise(log_joint(predictors, _unasked(problem)))[0]
 
-    @jax.jit
     def of_answer(answer: Array) -> Any:
         given = problem.with_rows(answer=jnp.full_like(problem.rows.answer, answer))
         return function(
             jnp.exp(log_joint(predictors, given) - before), row_scores(predictors, given)
         )
 
-    answers = jnp.array(problem.log_device.shape[-1])
-    zero = jax.tree.map(jnp.zeros_like, of_answer.eval_shape(answers))
-    return jax.lax.fori_loop(
-        0, answers, lambda a, total: jax.tree.map(jnp.add, total, of_answer(a)), zero
-    )
+    return sum_of(of_answer, problem.log_device.shape[-1])

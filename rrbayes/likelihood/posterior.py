@@ -6,6 +6,7 @@ from it. Bounded priors therefore put no walls in a sampler's way.
 """
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -15,17 +16,18 @@ from jax import Array
 from jax.scipy.special import logit
 from numpyro.distributions import biject_to
 
+from rrbayes.likelihood.chunks import sum_over_chunks
 from rrbayes.likelihood.default_prior import DefaultPrior
 from rrbayes.likelihood.factors import Amount
-from rrbayes.likelihood.joint import Problem, linear_predictors, loglik
+from rrbayes.likelihood.joint import loglik, state_chances
 from rrbayes.likelihood.links import Link
-from rrbayes.quantities import estimands
-from rrbayes.simulation.replicates import take_rows
-from rrbayes.solvers.em import Setup, moment_start, neutral_start
+from rrbayes.likelihood.problem import Problem, linear_predictors
+from rrbayes.likelihood.starts import Setup, moment_start, neutral_start
+from rrbayes.numerics.arrays import STATIC
+from rrbayes.numerics.roots import find_root
 
-_STATIC = {"static": True}
 
-
+@dataclass(frozen=True)
 class Scale:
     """How a quantity relates to the linear predictors that set it. Here it is one of them."""
 
@@ -36,11 +38,6 @@ class Scale:
     def linear(self, value: Array, theta: Array, along: Array, problem: Problem) -> Array:
         """The predictors that give `value`. Each moves `theta` by a column of `along`."""
         return value
-
-
-@dataclass(frozen=True)
-class Plain(Scale):
-    pass
 
 
 @dataclass(frozen=True)
@@ -90,14 +87,23 @@ class MeanShares(Scale):
         target = _predictors(self.link, jnp.append(1 - value, value) if len(value) == 1 else value)
         if not self.has_covariates:
             return target
-        members = np.eye(len(target) + 1)[list(self.value)].T
-        mean = estimands.shares(members, np.tile(self.given, (len(members), 1)))  # pyright: ignore
+        members = np.eye(len(target) + 1)[list(self.value)].T * self.given
 
         def gap(intercepts: Array) -> Array:
-            found = estimands.evaluate(mean, theta + along @ intercepts, problem)
-            return _predictors(self.link, found) - target
+            totals = (
+                members @ state_chances(theta + along @ intercepts, problem) @ problem.rows.weight
+            )
+            return _predictors(self.link, totals / totals.sum()) - target
 
-        return jax.lax.custom_root(gap, target, _newton, lambda slope, y: _solve(slope, y, y))
+        def solve(gap: Any, start: Array) -> Array:
+            # Convergence is quadratic, so a last step of 1e-6 leaves an error near 1e-10.
+            root = find_root(gap, start, 1e-6)
+            return jnp.where(root.last_step <= 1e-6, root.point, jnp.nan)
+
+        def invert(slope: Any, change: Array) -> Array:
+            return jnp.linalg.solve(jax.jacfwd(slope)(change), change)
+
+        return jax.lax.custom_root(gap, target, solve, invert)
 
 
 def _shares(link: Link, predictors: Array) -> Array:
@@ -108,28 +114,13 @@ def _predictors(link: Link, shares: Array) -> Array:
     return link.predictors(shares[None, :, None])[0, :, 0]
 
 
-def _solve(function: Any, at: Array, right: Array) -> Array:
-    return jnp.linalg.solve(jax.jacfwd(function)(at), right)
-
-
-def _newton(gap: Any, start: Array) -> Array:
-    def advance(state: tuple[Array, Array, Any]) -> tuple[Array, Array, Any]:
-        step = jnp.clip(_solve(gap, state[0], gap(state[0])), -4, 4)
-        return state[0] - step, jnp.abs(step).max(), state[2] + 1
-
-    # Convergence is quadratic, so a step of 1e-5 leaves an error near 1e-10.
-    first = (start, jnp.ones(()), 0)
-    root, last, _ = jax.lax.while_loop(lambda s: (s[1] > 1e-5) & (s[2] < 50), advance, first)
-    return jnp.where(last <= 1e-5, root, jnp.nan)
-
-
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Site:
     """Quantities with the user's own priors, which share `places` equally between them."""
 
-    places: tuple[int, ...] = field(metadata=_STATIC)
-    scale: Scale = field(metadata=_STATIC)
+    places: tuple[int, ...] = field(metadata=STATIC)
+    scale: Scale = field(metadata=STATIC)
     distributions: tuple[Any, ...]
     readout: Array  # from standardised coefficients to the predictors that set the quantities
     units: Array  # the size of the unconstrained quantities
@@ -161,21 +152,20 @@ class Site:
 class Prior:
     default: DefaultPrior
     sites: tuple[Site, ...]  # each may depend on those before it
-    has_covariates: bool = field(metadata=_STATIC)
+    has_covariates: bool = field(metadata=STATIC)
 
     def people(self, problem: Problem) -> Problem:
         """The rows to average over. Without covariates one stands for all."""
-        if self.has_covariates:
-            return problem
-        return take_rows(problem, jnp.zeros(1, int), jnp.ones(1))
+        return problem if self.has_covariates else problem.as_one_row()
 
     def unpack(self, point: Array, problem: Problem) -> tuple[Array, Array]:
         """`theta`, and the log prior density of `point` up to a constant."""
         default, people, total = self.default, self.people(problem), 0.0
+        point = problem.in_place(point)
         # The default intercepts follow from the slopes, and a given share from everything else.
         coefficients = [site for site in self.sites if not isinstance(site.scale, MeanShares)]
         shares = [site for site in self.sites if isinstance(site.scale, MeanShares)]
-        for defaults, sites in ((default.slopes, coefficients), (default.shares, shares)):
+        for defaults, sites in ((default.with_slopes, coefficients), (default.shares, shares)):
             for each in defaults:
                 point = each.from_point(point)
             for site in sites:
@@ -201,7 +191,20 @@ def log_posterior(problem: Problem, prior: Prior, power: Array | float, point: A
     theta, log_prior = prior.unpack(point, problem)
     # A single row of predictors broadcasts, which spares most of the exponentials.
     problem = problem.with_rows(matrices=prior.people(problem).rows.matrices)  # pyright: ignore
-    return loglik(theta, problem) + power * log_prior
+    data = loglik(theta, problem) if problem.ranks is None else _loglik_of_used(theta, problem)
+    return data + power * log_prior
+
+
+@jax.custom_jvp
+def _loglik_of_used(theta: Array, problem: Problem) -> Array:
+    """It skips the padding, in a loop that JAX cannot differentiate backwards by itself."""
+    return sum_over_chunks(partial(loglik, theta), problem)
+
+
+@_loglik_of_used.defjvp
+def _slope_of_used(at: tuple[Array, Problem], along: tuple[Array, Any]) -> tuple[Array, Array]:
+    value, gradient = sum_over_chunks(partial(jax.value_and_grad(loglik), at[0]), at[1])
+    return value, gradient @ along[0]
 
 
 def log_posterior_with_effects(

@@ -1,93 +1,140 @@
-"""A random intercept, by adaptive Gauss-Hermite quadrature over the same row likelihood."""
+"""The likelihood over its independent units: rows, or else the clusters of random intercepts.
+
+A cluster's intercepts are integrated by adaptive Gauss-Hermite quadrature. Its rows count by their
+weights relative to the cluster's own.
+"""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from rrbayes.likelihood.factors import Predictors
 from rrbayes.likelihood.information import louis, row_scores
-from rrbayes.likelihood.joint import Problem, linear_predictors, log_joint, marginalise
+from rrbayes.likelihood.joint import log_joint, marginalise
+from rrbayes.likelihood.problem import Problem, linear_predictors
+from rrbayes.numerics.arrays import Leaf, sum_of
 from rrbayes.numerics.newton import Expansion
 
 
-def cluster_logliks(theta: Array, problem: Problem) -> Array:
-    """The log-likelihood of each cluster, and 0 for padding."""
-    return _integrate(theta, problem)[0]
+def expand_loglik(
+    theta: Array, problem: Problem, complete: Array | bool = False, anchor: Array | None = None
+) -> Expansion:
+    """`louis`, or with clusters the same one level up: their nodes are one more hidden state."""
+    if problem.cluster_weights is None:
+        return louis(theta, problem, complete, anchor)
+    predictors, weight = linear_predictors(theta, problem), problem.rows.weight
+    at_anchor = predictors if anchor is None else linear_predictors(anchor, problem)
+    values, posterior, nodes = _integrate(at_anchor, problem)
+    # A cluster's score is a total over its rows, whose weights already hold the cluster's own.
+    scale = _inverse(problem.cluster_weights)[:, None]
 
-
-def cluster_effects(theta: Array, problem: Problem) -> tuple[Array, Array]:
-    """The posterior mean and standard deviation of each cluster's intercept."""
-    _, posterior, nodes = _integrate(theta, problem)
-    mean, sd = (posterior * nodes).sum(0), _sd(theta, problem)
-    return sd * mean, sd * jnp.sqrt((posterior * (nodes - mean) ** 2).sum(0))
-
-
-def clustered_louis(theta: Array, problem: Problem, complete: Array | bool = False) -> Expansion:
-    """`louis` one level up: a cluster's node is one more hidden state."""
-    values, posterior, nodes = _integrate(theta, problem)
-    rows, predictors = problem.rows, linear_predictors(theta, problem)
-
-    def add_node(
-        totals: tuple[Array, ...], node: tuple[Array, Array]
-    ) -> tuple[tuple[Array, ...], None]:
-        chance, effect = node
-        given = problem.with_rows(effect=effect[rows.cluster])
-        within = louis(
-            theta, given.with_rows(weight=rows.weight * chance[rows.cluster][0]), complete
-        )
-        scores = _by_cluster((row_scores(predictors, given) * rows.weight).T, problem)
+    def at_node(given: Problem, chance: Array) -> tuple[Expansion, Array, Array]:
+        expected = given.with_rows(weight=weight * _of_rows(chance, problem))
+        scores = _by_cluster((row_scores(predictors, given) * weight).T, problem)
         weighted = chance[:, None] * scores
-        return jax.tree.map(
-            jnp.add, totals, (within.information, weighted.T @ scores, weighted)
-        ), None
+        return louis(theta, expected, complete, anchor), (weighted * scale).T @ scores, weighted
 
-    square = jnp.zeros((len(theta), len(theta)))
-    zero = (square, square, jnp.zeros((len(values), len(theta))))
-    (within, squares, scores), _ = jax.lax.scan(add_node, zero, (posterior, nodes))
-    missing = jnp.where(complete, 0, squares - scores.T @ scores)
-    return Expansion(values.sum(), scores.sum(0), within - missing)
+    within, squares, scores = _sum_over_nodes(at_node, posterior, nodes, problem)
+    missing = jnp.where(complete, 0, squares - (scores * scale).T @ scores)
+    value = values @ problem.cluster_weights if anchor is None else within.value
+    return Expansion(value, within.gradient, within.information - missing)
 
 
-def _integrate(theta: Array, problem: Problem) -> tuple[Array, Array, Array]:
-    """Each cluster's log-likelihood, its posterior over nodes, and the nodes [nodes, clusters]."""
-    assert problem.structure.random is not None
-    points, weights = np.polynomial.hermite_e.hermegauss(problem.structure.random.nodes)
-    centre, spread = _modes(jax.lax.stop_gradient(theta), problem)
-    nodes = centre + spread * points[:, None]
-    log_weights = (np.log(weights / weights.sum()) + points**2 / 2)[:, None] - nodes**2 / 2
-    given = jax.lax.map(lambda effect: _given(theta, problem, effect), nodes)
-    return *marginalise(given + log_weights + jnp.log(spread)), nodes
+def respondent_scores(theta: Array, problem: Problem, least: float = 0.0) -> Array:
+    """[parameters, rows]. Within a cluster, their weighted total is the cluster's score."""
+    predictors = linear_predictors(theta, problem, least)
+    if problem.cluster_weights is None:
+        return row_scores(predictors, problem)
+
+    def at_node(given: Problem, chance: Array) -> Array:
+        return row_scores(predictors, given) * _of_rows(chance, problem)
+
+    return _sum_over_nodes(at_node, *_integrate(predictors, problem)[1:], problem)
 
 
-def _modes(theta: Array, problem: Problem) -> tuple[Array, Array]:
-    """The mode and width of each cluster's standardised effect, by shrinking Newton steps."""
-    assert problem.cluster_sizes is not None
-    ones = jnp.ones_like(problem.cluster_sizes)
-    longest = 2 / jnp.maximum(_sd(theta, problem), 1)
+def clustered_loglik(theta: Array, problem: Problem) -> Array:
+    return _integrate(linear_predictors(theta, problem), problem)[0] @ problem.cluster_weights  # pyright: ignore
 
-    def slope(effect: Array) -> Array:
-        return jax.jvp(lambda z: _given(theta, problem, z), (effect,), (ones,))[1]
+
+def cluster_effects(theta: Array, problem: Problem) -> Array:
+    """The posterior mean and standard deviation of each intercept, [2, terms, clusters]."""
+    predictors = linear_predictors(theta, problem)
+    _, posterior, nodes = _integrate(predictors, problem)
+    mean = (posterior[:, None] * nodes).sum(0)
+    sd = jnp.sqrt((posterior[:, None] * (nodes - mean) ** 2).sum(0))
+    return jnp.stack([mean, sd]) * _sds(predictors, problem)
+
+
+def _integrate(predictors: Predictors, problem: Problem) -> tuple[Array, Array, Array]:
+    """Each cluster's log-likelihood, its posterior, and its nodes [nodes, terms, clusters]."""
+    random = problem.structure.random
+    assert random is not None
+    points, weights = np.polynomial.hermite_e.hermegauss(random.nodes)
+    grid = np.array(list(itertools.product(range(random.nodes), repeat=len(random.sds))))
+    centre, spread = _modes(jax.lax.stop_gradient(predictors), problem)
+    nodes = centre + spread * points[grid, None]
+    log_weights = (np.log(weights / weights.sum()) + points**2 / 2)[grid, None] - nodes**2 / 2
+    given = jax.lax.map(lambda effect: _logliks(predictors, problem, effect), nodes)
+    return *marginalise(given + (log_weights + jnp.log(spread)).sum(1)), nodes
+
+
+def _modes(predictors: Predictors, problem: Problem) -> tuple[Array, Array]:
+    """The mode and width of each cluster's standardised effects, by shrinking Newton steps."""
+    random = problem.structure.random
+    assert random is not None
+    ones = jnp.ones((len(random.sds), len(problem.cluster_weights)))  # pyright: ignore
+    # A long step on a link's scale could land where the likelihood is flat.
+    on_link = np.array([[unit is None] for unit in random.units])
+    longest = jnp.where(on_link, 2 / jnp.maximum(_sds(predictors, problem), 1), 4)
+
+    def derivatives(effect: Array, along: Leaf) -> Array:
+        def slope(effect: Array) -> Array:
+            return jax.jvp(lambda z: _logliks(predictors, problem, z), (effect,), (along,))[1]
+
+        return jnp.stack(jax.jvp(slope, (effect,), (along,)))
 
     def step(number: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        first, second = jax.jvp(slope, (state[0],), (ones,))
+        each = [derivatives(state[0], unit[:, None] * ones) for unit in np.eye(len(ones))]
+        first, second = jnp.stack(each, axis=1)
         curvature, limit = 1 + jnp.maximum(-second, 0), longest * 0.8**number
         return state[0] + jnp.clip((first - state[0]) / curvature, -limit, limit), curvature**-0.5
 
     return jax.lax.fori_loop(0, 12, step, (0 * ones, ones))
 
 
-def _given(theta: Array, problem: Problem, effect: Array) -> Array:
-    shifted = problem.with_rows(effect=effect[problem.rows.cluster])
-    logliks = marginalise(log_joint(linear_predictors(theta, problem), shifted))[0]
-    return _by_cluster(logliks * problem.rows.weight, problem)
+def _sum_over_nodes(
+    function: Callable[[Problem, Array], Any], posterior: Array, nodes: Array, problem: Problem
+) -> Any:
+    """Add up `function` of the problem given each node, and of each cluster's chance of it."""
+
+    def at_node(k: Array) -> Any:
+        return function(problem.with_rows(effect=_of_rows(nodes[k], problem)), posterior[k])
+
+    return sum_of(at_node, len(nodes))
+
+
+def _logliks(predictors: Predictors, problem: Problem, effect: Array) -> Array:
+    given = problem.with_rows(effect=_of_rows(effect, problem))
+    logliks = marginalise(log_joint(predictors, given))[0] * problem.rows.weight
+    return _by_cluster(logliks, problem) * _inverse(problem.cluster_weights)
+
+
+def _of_rows(values: Array, problem: Problem) -> Array:
+    return values[..., problem.rows.cluster[0]]  # pyright: ignore
 
 
 def _by_cluster(values: Array, problem: Problem) -> Array:
-    assert problem.rows.cluster is not None
-    assert problem.cluster_sizes is not None
-    return jax.ops.segment_sum(values, problem.rows.cluster[0], len(problem.cluster_sizes))
+    return jax.ops.segment_sum(values, problem.rows.cluster[0], len(problem.cluster_weights))  # pyright: ignore
 
 
-def _sd(theta: Array, problem: Problem) -> Array:
-    assert problem.structure.random is not None
-    return jnp.exp(linear_predictors(theta, problem)[problem.structure.random.sds[0]][0, 0, 0])
+def _inverse(weights: Leaf) -> Array:
+    return (weights > 0) / jnp.where(weights > 0, weights, 1)
+
+
+def _sds(predictors: Predictors, problem: Problem) -> Array:
+    return jnp.diagonal(problem.structure.random.root(predictors)[..., 0])[:, None]  # pyright: ignore

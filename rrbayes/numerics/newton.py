@@ -1,15 +1,14 @@
 """A maximiser that takes Newton steps, and an EM step wherever Newton's fails to gain."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from rrbayes.numerics.arrays import Leaf, select
 from rrbayes.numerics.short_axes import eigh
-
-T = TypeVar("T")
 
 MAX_STEPS = 200
 FIRST_RADIUS = 4.0
@@ -24,19 +23,24 @@ class Expansion(NamedTuple):
 
 
 class Optimum(NamedTuple):
-    theta: Array
-    value: Array
-    curvatures: Array  # eigenvalues of the observed information, ascending
-    directions: Array  # their eigenvectors, in columns
-    flat: Array  # directions that the data do not pin down: a boundary, a runaway or a ridge
-    steps: Array
-    converged: Array
+    theta: Leaf
+    value: Leaf
+    curvatures: Leaf  # eigenvalues of the observed information, ascending
+    directions: Leaf  # their eigenvectors, in columns
+    flat: Leaf  # directions that the data do not pin down: a boundary, a runaway or a ridge
+    steps: Leaf
+    converged: Leaf
 
     @property
     def covariance(self) -> Array:
         """The inverse information, with flat directions held fixed."""
         spread = ~self.flat / (self.curvatures + self.flat)
         return (self.directions * spread) @ self.directions.T
+
+    @property
+    def root(self) -> Leaf:
+        """A square root of `covariance`: one standard error along each direction."""
+        return self.directions * (~self.flat / (abs(self.curvatures) + self.flat)) ** 0.5
 
     def along_flat(self, vector: Array) -> Array:
         """The part of `vector` that lies in the flat directions."""
@@ -51,6 +55,16 @@ class Search(NamedTuple):
     length: Array | float  # the step's largest effect on a linear predictor
     radius: Array | float
     em: Array | bool  # whether the next step is EM's
+
+
+def by_autodiff(objective: Callable[[Array], Array]) -> Callable[[Array, Any], Expansion]:
+    """What `maximise` takes, for an objective of few parameters and no hidden states."""
+
+    def expand(point: Array, _: Any) -> Expansion:
+        (value, gradient), slope = jax.linearize(jax.value_and_grad(objective), point)
+        return Expansion(value, gradient, -jax.vmap(slope)(jnp.eye(len(point)))[1])
+
+    return expand
 
 
 def gain_tolerance(size: Array | float) -> Array:
@@ -136,10 +150,6 @@ def climb(
 def leverage(directions: Array, reach: Array | float) -> Array:
     """Roughly the largest change in a linear predictor along each unit direction."""
     return ((reach * directions.T) ** 2).sum(1) ** 0.5
-
-
-def select(condition: Array, if_true: T, if_false: T) -> T:
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 
 
 def unstarted(start: Array) -> Optimum:

@@ -12,9 +12,9 @@ import pandas as pd
 from scipy import stats
 
 from rrbayes.channels.composites import check_design
-from rrbayes.channels.design import Design, unbiased_weights
+from rrbayes.channels.design import Design
+from rrbayes.channels.inversion import unbiased_weights
 from rrbayes.errors import InputError, check_option, listing
-from rrbayes.fitting.fit_report import model_facts
 from rrbayes.model import Model
 from rrbayes.planning.power import Alternative, Plan, check_share
 from rrbayes.running.precision import float64
@@ -114,7 +114,7 @@ def coefficient(
         raise InputError(f"truth={truth!r} and null={null!r} must hold single numbers.")
     table = read_covariates(covariates, [model.spec], 0)
     setting = Setting.of(populate(model.spec, model.spec, table, list(truth)), truth)
-    check_option("name", name, setting.truth.quantities.coefficient_names)
+    check_option("name", name, setting.truth.catalogue.coefficient_names)
     value, bound = setting.values[name], setting.bounds[name]
     if not np.isfinite(bound):
         raise InputError(f"At truth={truth!r} no survey identifies the model. Change those values.")
@@ -271,7 +271,7 @@ class _Coefficient(Plan):
 
     def _facts(self) -> dict[str, str]:
         truth = ", ".join(f"{name} = {value:g}" for name, value in self.truth.items())
-        return model_facts(self.model.spec) | {"truth": truth}
+        return self.model.spec.facts() | {"truth": truth}
 
     def _normal(self, n: int) -> tuple[float, float, float]:
         return self.value - self.null, self.bound / n**0.5, self.bound / n**0.5

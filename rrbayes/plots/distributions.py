@@ -7,13 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from rrbayes.by_moments.states import Moments
+from rrbayes.by_moments.hidden_states import Moments
 from rrbayes.canvas import axes_or_new, literal
 from rrbayes.errors import InputError
 from rrbayes.fitting.fit import Fit
-from rrbayes.likelihood.factors import Amount
 from rrbayes.likelihood.families import Family
-from rrbayes.likelihood.joint import Problem, linear_predictors, log_prior_state
+from rrbayes.likelihood.joint import log_outcome, log_prior_state
+from rrbayes.likelihood.problem import Problem, linear_predictors
 from rrbayes.plots import marks
 from rrbayes.running.precision import float64
 from rrbayes.running.programs import compiled
@@ -45,7 +45,7 @@ def by_state(
         table, family = result.in_classes().by_state(level=level), "categorical"
     elif hasattr(result, "prepared"):
         spec, table = result.prepared.spec, result.by_state(level=level)
-        name, trait, states = spec.outcome, ", ".join(spec.responses), spec.trait.labels
+        name, trait, states = spec.outcome, ", ".join(spec.responses), spec.states.trait.labels
         family = spec.family
     else:
         raise InputError(
@@ -60,7 +60,7 @@ def by_state(
     else:
         first = table.index[: len(table) // len(states)]
         values = [str(row).removeprefix(f"share[{states[0]}, ")[:-1] for row in first]
-        if family == "bernoulli" and not isinstance(result, Moments):
+        if not isinstance(result, Moments) and result.prepared.spec.support == "binary":
             values = [result.prepared.outcome_levels[1]]
         shares, _, lower, upper = table.to_numpy().T.reshape(4, len(states), -1)
         ax.vlines(_bars(ax, values, shares, labels), lower.ravel(), upper.ravel(), "0.2", lw=1)
@@ -82,13 +82,13 @@ def _bars(ax: "Axes", values: Sequence[Any], shares: np.ndarray, labels: list[st
 def _draw_family(
     ax: "Axes", result: Any, family: Family, means: np.ndarray, labels: list[str]
 ) -> None:
-    prepared, is_count = result.prepared, family.support == "count"
-    people, states = prepared.respondents, prepared.spec.states
+    prepared, is_count = result.prepared.exact, family.support == "count"
+    people, states = prepared.respondents, prepared.spec.states.of_trait
     values = people.variables[prepared.spec.outcome]
     ends = np.quantile(values, [0.002, 0.998], weights=people.weights, method="inverted_cdf")
     grid = np.linspace(*ends, num=_GRID)
     grid = np.unique(grid.round()) if is_count else grid
-    theta = result.solution.optimum.theta[None] if isinstance(result, Fit) else result.theta
+    theta = result.maximum.optimum.theta[None] if isinstance(result, Fit) else result.theta
     theta = np.asarray(theta)[:: max(len(theta) // _DRAWS, 1)]
     arguments = (states.members * states.given, grid, prepared.on_device)
     heights = np.array([_outcome_density(*arguments, own) for own in theta]).mean(0)
@@ -112,11 +112,12 @@ def _text(value: float) -> str:
 @compiled
 def _outcome_density(states: Array, grid: Array, problem: Problem, theta: Array) -> Array:
     """The outcome's density at each of `grid` in each set of states, [states, grid]."""
-    outcome, predictors = problem.structure.outcome, linear_predictors(theta, problem)
-    assert isinstance(outcome, Amount)
+    predictors = linear_predictors(theta, problem)
     chance = jnp.exp(log_prior_state(predictors, problem)) * problem.rows.weight
 
     def total(y: Array) -> Array:
-        return states @ (chance * jnp.exp(outcome.log_probability(predictors, y))).sum(1)
+        return states @ (
+            chance * jnp.exp(log_outcome(predictors, problem.with_rows(outcome=y)))
+        ).sum(1)
 
     return (lax.map(total, grid) / (states @ chance.sum(1))).T

@@ -10,7 +10,6 @@ import pandas as pd
 from rrbayes.canvas import axes_or_new, literal
 from rrbayes.errors import InputError, check_option, listing
 from rrbayes.plots import marks
-from rrbayes.quantities.effects import trait_covariates
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -129,7 +128,7 @@ def prevalence(
     if not hasattr(result, "prepared"):
         raise InputError(f"prevalence() takes a fit or a posterior, not a {type(result).__name__}.")
     prepared = result.prepared
-    if not (known := trait_covariates(prepared)):
+    if not (known := prepared.spec.trait_covariates):
         raise InputError("The trait's formula has no covariate. Add one, as in 'answer ~ age'.")
     check_option("over", over, known)
     check_option("by", by, [None, *(name for name in known if name != over)])
@@ -148,7 +147,7 @@ def prevalence(
     frames = (pd.DataFrame(typical | {over: x} | ({by: group} if by else {})) for group in groups)
     table = result.predict(pd.concat(frames, ignore_index=True), level=level)
 
-    names = prepared.spec.prevalences().names
+    names = prepared.spec.states.prevalences().names
     rows = np.arange(len(table)).reshape(len(groups), len(x), len(names))
     ax, places = axes_or_new(ax), marks.side_by_side(len(x), len(groups) * len(names), 0.4)
     for place, (g, q) in zip(places, product(range(len(groups)), range(len(names))), strict=True):

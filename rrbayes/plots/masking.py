@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from rrbayes.canvas import axes_or_new, literal
+from rrbayes.channels.masked_inputs import numbers
 from rrbayes.errors import InputError, check_option
 from rrbayes.masking import Density, unmask
-from rrbayes.noise.masked_inputs import numbers
 from rrbayes.plots import marks
 
 if TYPE_CHECKING:

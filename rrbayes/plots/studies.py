@@ -15,7 +15,7 @@ from rrbayes.planning.power import Plan, check_share
 from rrbayes.planning.privacy import Protect
 from rrbayes.plots import marks
 from rrbayes.simulation.study import Study
-from rrbayes.tables import wald_table
+from rrbayes.student import Student
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -76,7 +76,7 @@ def estimators(
     for place, marker, (key, own) in zip(places, cycle(marks.MARKERS), series):
         x = own[over] if is_number else place[[ticks.index(value) for value in own[over]]]
         words = [key[0], *(f"{n} = {v}" for n, v in zip(others, key[1:], strict=True))]
-        found = wald_table(None, own[measure], own[f"{measure}_mcse"], 0.95)
+        found = Student(np.inf).table(None, own[measure], own[f"{measure}_mcse"], 0.95)
         marks.points(ax, x, found, literal(", ".join(words)), marker + "-" * is_number)
     bounds = table.dropna(subset="bound").drop_duplicates([over, *others])
     if measure in ("sd", "rmse") and len(bounds):
@@ -128,7 +128,7 @@ def power(
             colour = ax.plot(own.curve(sizes)["power"], label=literal(label))[0].get_color()
             ax.plot(needed[name], own.power(needed[name]).power, "o", color=colour)
         else:
-            found = wald_table(None, own["power"], own["mcse"], 0.95)
+            found = Student(np.inf).table(None, own["power"], own["mcse"], 0.95)
             marks.points(ax, own.index, found, literal(name) or None)
     ax.axhline(target, **marks.GUIDE)
     ax.set(xlim=(0, None), ylim=(0, 1.02))

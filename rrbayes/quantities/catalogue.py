@@ -1,169 +1,272 @@
-"""A fit's natural-scale tables: shares of states, overall or by group, and the outcome by state."""
+"""Every named quantity of a model. The delta method, draws and replicates all read these."""
 
-from dataclasses import replace
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+from jax import Array
 
 from rrbayes.assembly.populations import Population
-from rrbayes.assembly.prepare import Prepared
-from rrbayes.assembly.specification import Events
-from rrbayes.by_moments.states import moment_names, share_names
+from rrbayes.assembly.prepared import Prepared
+from rrbayes.assembly.states import Events
 from rrbayes.errors import InputError
-from rrbayes.likelihood.joint import Problem
-from rrbayes.quantities import estimands
+from rrbayes.likelihood.factors import Amount
+from rrbayes.likelihood.joint import at_answer
+from rrbayes.likelihood.problem import Problem
+from rrbayes.numerics.arrays import STATIC, Leaf, when
+from rrbayes.quantities.covariance import Sandwich
 from rrbayes.quantities.delta import DeltaMethod
-from rrbayes.quantities.intervals import (
-    Estimates,
-    fitted_outcome,
-    group_shares,
-    mean_device_variance,
+from rrbayes.quantities.estimands import (
+    Estimand,
+    OutcomeMoments,
+    PairAssociations,
+    StateShares,
+    evaluate,
 )
+from rrbayes.quantities.intervals import Estimates, extent_of, fitted_outcome, group_shares
+from rrbayes.running.programs import compiled
 from rrbayes.solvers.em import is_weak
 from rrbayes.tables import estimate_table
 
+# An estimand over some people, at each of some parameter values: [values, groups and quantities].
+Average = Callable[[Estimand, Population], Leaf]
 
-def outcome_layout(prepared: Prepared) -> tuple[list[str], np.ndarray]:
+
+class Quantity(ABC):
+    """The rows of one table, as functions of the parameters."""
+
+    @property
+    @abstractmethod
+    def index(self) -> pd.Index: ...
+
+    @property
+    def ratios(self) -> Any:
+        """Marks the rows that are ratios, whose mean a few draws would rule."""
+        return False
+
+    @abstractmethod
+    def values(self, average: Average) -> Leaf:
+        """At each of the parameter values that `average` holds, [values, rows]."""
+
+    @abstractmethod
+    def by_delta(self, delta: DeltaMethod, level: float) -> Estimates: ...
+
+    def table(self, delta: DeltaMethod, level: float) -> pd.DataFrame:
+        return estimate_table(self.index, *map(np.ravel, self.by_delta(delta, level)))
+
+
+@dataclass(frozen=True)
+class Shares(Quantity):
+    events: Events
+    people: Population
+
+    @property
+    def index(self) -> pd.Index:
+        return self.people.index(self.events.names)
+
+    @property
+    def estimand(self) -> StateShares:
+        return StateShares(self.events.members, self.events.given)
+
+    def values(self, average: Average) -> Leaf:
+        return average(self.estimand, self.people)
+
+    def by_delta(self, delta: DeltaMethod, level: float) -> Estimates:
+        # A known share of evaders confines some shares to part of [0, 1], or fixes them.
+        members, people = self.events.members, self.people
+        least, span = members.min(1), members.max(1) - members.min(1)
+        members = (members - least[:, None]) / span.clip(1e-300)[:, None]
+        measured, law = delta.measure(StateShares(members, self.events.given), people)
+        effective, by_itself = delta.sizes(people)
+        estimate, se, lower, upper = group_shares(
+            measured,
+            effective,
+            by_itself,
+            law.critical_value(level),
+            delta.device_variance(members, people),
+            delta.is_flexible,
+            delta.prepared.is_saturated,
+            self._by_moments(delta, members),
+        )
+        return Estimates(
+            least + span * estimate, span * se, least + span * lower, least + span * upper
+        )
+
+    def _by_moments(self, delta: DeltaMethod, members: Leaf) -> Leaf:
+        """The moment estimates [groups, events] to set beside a weak regression's shares."""
+        setup, people = delta.prepared.setup, self.people
+        may_stray = delta.is_careful and setup.prior is None and delta.prepared.can_overfit
+
+        def by_moments() -> Leaf:
+            weights = members @ at_answer(setup.unbiased, people.problem.rows)
+            return people.totals(weights) / people.tally()
+
+        is_needed = may_stray and people.is_sample and is_weak(delta.optimum, setup.reach)
+        return when(is_needed, by_moments, np.nan)
+
+    def totals(self, delta: DeltaMethod, level: float) -> pd.DataFrame:
+        sample, errors = delta.prepared.units.as_sample(), delta.errors
+        assert isinstance(errors, Sandwich)
+        gradient = delta.linearised(self.estimand, self.people)[1].gradient[0]
+        influence = errors.influence(gradient, delta.pulls(self.estimand, self.people))
+        return sample.totals(self.table(delta, level), influence, level)
+
+
+def moment_names(states: Sequence[Hashable]) -> list[str]:
+    return [f"{kind}[{state}]" for kind in ("mean", "variance") for state in states]
+
+
+def share_names(states: Sequence[Hashable], levels: Sequence[Hashable]) -> list[str]:
+    return [f"share[{state}, {level}]" for state in states for level in levels]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class OutcomeLayout:
     """The rows of a by-state table, and where each lies in a [states, quantities] array."""
-    spec, levels = prepared.spec, prepared.outcome_levels
-    if spec.outcome is None:
-        raise InputError("This model has no outcome. Give rb.Model an outcome= and a family=.")
-    states = spec.trait.labels
-    places = np.arange(len(states) * (len(levels) or 2)).reshape(len(states), -1)
-    if spec.family == "categorical":
-        return share_names(states, levels), places.ravel()
-    if spec.family == "bernoulli":
-        return moment_names(states)[: len(states)], places[:, 1]
-    return moment_names(states), places.T.ravel()
+
+    states: Events
+    names: tuple[str, ...] = field(metadata=STATIC)
+    places: tuple[int, ...] = field(metadata=STATIC)
+
+    @classmethod
+    def of(cls, prepared: Prepared) -> "OutcomeLayout":
+        spec, levels = prepared.spec, prepared.outcome_levels
+        if spec.outcome is None:
+            raise InputError("This model has no outcome. Give rb.Model an outcome= and a family=.")
+        states = spec.states.trait.labels
+        places = np.arange(len(states) * (len(levels) or 2)).reshape(len(states), -1)
+        if spec.support == "categories":
+            names, places = share_names(states, levels), places.ravel()
+        elif spec.support == "binary":
+            names, places = moment_names(states)[: len(states)], places[:, 1]
+        else:
+            names, places = moment_names(states), places.T.ravel()
+        return cls(spec.states.of_trait, tuple(names), tuple(places.tolist()))
 
 
-def natural_names(prepared: Prepared) -> tuple[list[str], np.ndarray, tuple[np.ndarray, ...]]:
-    """The default tables' rows, their places in `natural_values`, and that function's marks."""
-    events, states = prepared.spec.prevalences(), prepared.spec.states
-    names, places = events.names, np.arange(len(events.names))
-    if prepared.spec.outcome is not None:
-        more, later = outcome_layout(prepared)
-        names, places = [*names, *more], np.append(places, len(places) + later)
-    return names, places, (events.members, events.given, states.members * states.given)
+@dataclass(frozen=True)
+class OutcomeByState(Quantity):
+    layout: OutcomeLayout
+    people: Population
+
+    @property
+    def index(self) -> pd.Index:
+        return pd.Index(self.layout.names)
+
+    @property
+    def estimand(self) -> OutcomeMoments:
+        states, problem = self.layout.states, self.people.problem
+        centre = problem.rows.weight @ problem.rows.outcome / problem.rows.weight.sum()
+        is_amount = isinstance(problem.structure.outcome, Amount)
+        return OutcomeMoments(states.members * states.given, centre, is_amount)
+
+    def values(self, average: Average) -> Leaf:
+        found = average(self.estimand, self.people)
+        without_shares = found.reshape(len(found), len(self.layout.states.names), -1)[..., 1:]
+        return without_shares.reshape(len(found), -1)[:, np.array(self.layout.places)]
+
+    def by_delta(self, delta: DeltaMethod, level: float) -> Estimates:
+        states, problem, units = self.layout.states, self.people.problem, delta.prepared.units
+        measured, law = delta.measure(self.estimand, self.people)
+        z = np.broadcast_to(law.critical_value(level), measured.value.shape)
+        estimates = fitted_outcome(
+            measured,
+            problem.structure.outcome,  # pyright: ignore[reportArgumentType]
+            units.n * units.efficiency,
+            z.reshape(len(states.names), -1)[:, 1:],
+            extent_of(problem.rows.outcome, problem.rows.weight),
+            Shares(states, self.people).by_delta(delta, level).lower[0] > 0,
+        )
+        return Estimates(*(part.ravel()[np.array(self.layout.places)] for part in estimates))
 
 
-def natural_values(
-    theta: jax.Array, problem: Problem, members: jax.Array, given: jax.Array, states: jax.Array
-) -> jax.Array:
-    values = estimands.evaluate(estimands.shares(members, given), theta, problem)
-    if problem.structure.outcome is None:
-        return values
-    by_state = estimands.evaluate(estimands.outcome_by_state(states, problem), theta, problem)
-    return jnp.append(values, by_state.reshape(len(states), -1)[:, 1:])
+def outcome_by_state(prepared: Prepared) -> OutcomeByState:
+    return OutcomeByState(OutcomeLayout.of(prepared), Population(prepared.problem))
 
 
-def device_variance(prepared: Prepared, events: Events, people: Population) -> np.ndarray:
-    """The device's variance per respondent outside and inside each event, [2, groups, events]."""
-    respondents = prepared.respondents
-    people = people if people.own else Population(prepared.problem, None, True)
-    if respondents.unbiased is None:
-        return np.zeros((2, 1, len(events.names)))
-    by_setting = respondents.event_variance(events.members)
-    rows = people.problem.rows
-    group = 0 if rows.group is None else rows.group
-    settings = by_setting.shape[-1]
-    tally = np.bincount(group * settings + rows.setting, rows.weight, people.count * settings)
-    return mean_device_variance(tally.reshape(people.count, settings), by_setting)
+class Associations(Quantity):
+    """The correlation and the odds ratio of each pair of yes/no traits."""
+
+    def __init__(self, prepared: Prepared) -> None:
+        self.pairs, cells = prepared.spec.states.pairs()
+        cells, self.people = cells.reshape(-1, cells.shape[-1]), Population(prepared.problem)
+        self.estimand = PairAssociations(
+            cells, np.ones_like(cells) * prepared.spec.states.compliers
+        )
+
+    @property
+    def index(self) -> pd.Index:
+        kinds = ("correlation", "odds_ratio")
+        return pd.MultiIndex.from_tuples([(kind, *pair) for kind in kinds for pair in self.pairs])
+
+    @property
+    def ratios(self) -> np.ndarray:
+        return np.repeat([False, True], len(self.pairs))
+
+    def values(self, average: Average) -> np.ndarray:
+        found = average(self.estimand, self.people)
+        return np.where(self.ratios, np.exp(found), found)
+
+    def by_delta(self, delta: DeltaMethod, level: float) -> Estimates:
+        found, law = delta.measure(self.estimand, self.people)
+        z = np.max(law.critical_value(level))
+        (r, log_odds), (r_se, log_se) = np.reshape([found.value, found.variance**0.5], (2, 2, -1))
+        # A ratio over an empty cell, or a correlation with an empty state, has no finite value.
+        empty = found.drift.reshape(2, -1)[1] > 1e-3
+        odds = np.where(empty, np.where(log_odds > 0, np.inf, 0), np.exp(log_odds))
+        margin = np.where(empty, np.inf, np.minimum(z * log_se, 500))
+        correlations = r, r_se, (r - z * r_se).clip(-1), (r + z * r_se).clip(max=1)
+        limits = np.exp([log_odds - margin, log_odds + margin])
+        odds_ratios = odds, np.where(empty, np.inf, odds * log_se), *limits
+        return Estimates(*np.hstack([correlations, odds_ratios]))
 
 
-def share_table(
-    delta: DeltaMethod, events: Events, people: Population, level: float
-) -> pd.DataFrame:
-    # A known share of evaders confines some shares to part of [0, 1], or fixes them.
-    least, span = events.members.min(1), np.ptp(events.members, axis=1)
-    members = (events.members - least[:, None]) / np.maximum(span, 1e-300)[:, None]
-    events = replace(events, members=members)
-    measured, law = delta.measure(estimands.shares, (members, events.given), people)
-    estimate, se, lower, upper = group_shares(
-        measured,
-        *delta.sizes(people)[:2],
-        law.critical_value(level),
-        device_variance(delta.prepared, events, people),
-        delta.flexible,
-        delta.prepared.is_saturated,
-        _by_moments(delta, events, people),
-    )
-    ends = (least + span * end for end in (lower, upper))
-    return as_table(
-        people.index(events.names), Estimates(least + span * estimate, span * se, *ends)
-    )
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Catalogue:
+    """A model's prevalences and unknown rates, its outcome by state, and its coefficients."""
+
+    shares: Events
+    outcome: OutcomeLayout | None
+    coefficient_names: tuple[str, ...] = field(metadata=STATIC)
+    to_coefficients: Leaf
+
+    @classmethod
+    def of(cls, prepared: Prepared) -> "Catalogue":
+        states, shares = prepared.spec.states, prepared.spec.states.prevalences()
+        return cls(
+            shares + states.unknown_rates() if states.events else shares,
+            OutcomeLayout.of(prepared) if prepared.spec.outcome else None,
+            tuple(prepared.coefficient_names),
+            prepared.to_coefficients,
+        )
+
+    @property
+    def natural_names(self) -> tuple[str, ...]:
+        return self.shares.names + (self.outcome.names if self.outcome else ())
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.natural_names + self.coefficient_names
+
+    def natural(self, problem: Problem) -> list[Shares | OutcomeByState]:
+        people = Population(problem)
+        by_state = [] if self.outcome is None else [OutcomeByState(self.outcome, people)]
+        return [Shares(self.shares, people), *by_state]
 
 
-def _by_moments(delta: DeltaMethod, events: Events, people: Population) -> np.ndarray | None:
-    """The moment estimates [groups, events] to set beside a weak regression's shares."""
-    prepared, rows = delta.prepared, people.problem.rows
-    if not (people.own and delta.prior is None and prepared.can_overfit):
-        return None
-    if not is_weak(delta.optimum, prepared.setup.reach):
-        return None
-    weights = events.members @ prepared.setup.unbiased[:, rows.setting, rows.answer]
-    return people.totals(weights) / people.totals(np.ones((1, len(rows.weight))))
+@compiled
+def all_values(theta: Array, problem: Problem, catalogue: Catalogue) -> Array:
+    """Each of the catalogue's quantities at `theta`, averaging over the problem's rows."""
 
+    def average(estimand: Estimand, people: Population) -> Array:
+        return evaluate(theta, people.problem, estimand)
 
-def by_state(delta: DeltaMethod, level: float) -> pd.DataFrame:
-    prepared = delta.prepared
-    names, places = outcome_layout(prepared)
-    states, outcome = prepared.spec.states, prepared.problem.structure.outcome
-    assert outcome is not None
-    marks, values = (states.members * states.given,), np.asarray(prepared.problem.rows.outcome)
-    measured, law = delta.measure(estimands.outcome_by_state, marks, delta.everyone)
-    z = np.broadcast_to(law.critical_value(level), measured.value.shape)
-    z = z.reshape(len(states.names), -1)[:, 1:]
-    seen = share_table(delta, states, delta.everyone, level)["lower"].to_numpy() > 0
-    n, extent = prepared.respondents.effective_n, (values.min(), values.max())
-    estimates = fitted_outcome(measured, outcome, n, z, extent, seen)
-    return estimate_table(names, *(part.ravel()[places] for part in estimates))
-
-
-def totals(delta: DeltaMethod, events: Events, level: float) -> pd.DataFrame:
-    if delta.sandwich is None:
-        raise InputError("Totals need the sampling weights. Fit with survey=rb.Survey(...).")
-    shares, marks = (
-        share_table(delta, events, delta.everyone, level),
-        (events.members, events.given),
-    )
-    gradient = delta.linearised(estimands.shares, marks, delta.everyone)[1].gradient[0]
-    errors = delta.sandwich.linearise(
-        gradient, delta.influence(estimands.shares, marks, delta.everyone)
-    )
-    variance = delta.sandwich.sample.total_variance(shares.to_numpy()[:, 0], *errors)
-    return delta.sandwich.sample.totals(shares, variance, level)
-
-
-def associations(delta: DeltaMethod, level: float) -> pd.DataFrame:
-    spec = delta.prepared.spec
-    pairs, cells = spec.pairs()
-    found, law = delta.measure(estimands.associations, (cells, spec.compliers), delta.everyone)
-    z = np.max(law.critical_value(level))
-    (r, log_odds), (r_se, log_se) = (
-        found.value.reshape(2, -1),
-        found.variance.reshape(2, -1) ** 0.5,
-    )
-    # A ratio over an empty cell, or a correlation with an empty state, has no finite value.
-    empty = (found.drift.reshape(2, -1)[1] > 1e-3) & found.boundary
-    odds = np.where(empty, np.where(log_odds > 0, np.inf, 0), np.exp(log_odds))
-    margin = np.where(empty, np.inf, np.minimum(z * log_se, 500))
-    limits = (r - z * r_se).clip(-1), (r + z * r_se).clip(max=1)
-    tables = {
-        "correlation": estimate_table(pairs := pd.MultiIndex.from_tuples(pairs), r, r_se, *limits),
-        "odds_ratio": estimate_table(
-            pairs,
-            odds,
-            np.where(empty, np.inf, odds * log_se),
-            np.exp(log_odds - margin),
-            np.exp(log_odds + margin),
-        ),
-    }
-    return pd.concat(tables)
-
-
-def as_table(index: Any, estimates: Estimates) -> pd.DataFrame:
-    return estimate_table(index, *(np.ravel(part) for part in estimates))
+    natural = [quantity.values(average)[0] for quantity in catalogue.natural(problem)]
+    return jnp.concatenate([*natural, catalogue.to_coefficients @ theta])

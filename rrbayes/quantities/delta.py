@@ -1,255 +1,217 @@
-"""The errors of functions of a fit's parameters: their variance, and their degrees of freedom."""
+"""The delta method: the errors of functions of a fit's parameters.
+
+It serves a single fit in NumPy, and a batch of them under `jax.vmap`.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
-import jax
 import numpy as np
 
-from rrbayes.assembly.grouping import between_groups
 from rrbayes.assembly.populations import Population
-from rrbayes.assembly.prepare import Prepared
-from rrbayes.likelihood.default_prior import DefaultPrior
-from rrbayes.likelihood.joint import Problem
+from rrbayes.assembly.prepared import Prepared
+from rrbayes.data.units import Sample
+from rrbayes.numerics.arrays import Leaf, namespace, on_host, when
 from rrbayes.numerics.newton import Optimum
-from rrbayes.quantities import estimands
-from rrbayes.quantities.covariance import Sandwich, weighted_scores
-from rrbayes.quantities.estimands import Linearised
-from rrbayes.quantities.intervals import (
-    Measured,
-    effective_size,
-)
+from rrbayes.quantities.covariance import ModelBased, errors_of, scores_of
+from rrbayes.quantities.estimands import Estimand, Linearised, covariate_pulls, linearise
+from rrbayes.quantities.intervals import Estimates, Measured, effective_size
 from rrbayes.running.precision import float64
 from rrbayes.running.programs import compiled
 from rrbayes.solvers.em import unshrunk
-from rrbayes.solvers.verdict import JUST_INSIDE, boundary_covariance
+from rrbayes.solvers.verdict import JUST_INSIDE, boundary_covariance, limits_on_flat, moves_on_flat
 from rrbayes.student import Student
 
 T = TypeVar("T")
-Maker = Callable[..., estimands.Estimand]
-_AS_GOOD_AS_NORMAL = 50  # degrees of freedom
+
+_boundary_covariance, _limits_on_flat = compiled(boundary_covariance), compiled(limits_on_flat)
+_unshrunk = compiled(unshrunk)
 
 
-@compiled(static=["engine", "make", "groups", "least"])
-def _run(
-    theta: jax.Array,
-    problem: Problem,
-    marks: tuple[jax.Array, ...],
-    engine: Callable[..., Any],
-    make: Maker,
-    groups: int,
-    least: float,
-) -> Any:
-    estimand = make(*marks, problem) if make is estimands.outcome_by_state else make(*marks)
-    return engine(estimand, theta, problem, groups, least)
-
-
-_boundary_covariance, _unshrunk = compiled(boundary_covariance), compiled(unshrunk)
-
-
-def limits_around(centre: Any, margin: Any, estimate: Any) -> tuple[np.ndarray, np.ndarray]:
+def limits_around(centre: Any, margin: Any, estimate: Any) -> tuple[Leaf, Leaf]:
     """`centre` ± `margin`, extended to hold an `estimate` that was pulled away from it."""
-    return np.minimum(centre - margin, estimate), np.maximum(centre + margin, estimate)
+    xp = namespace(centre, margin)
+    return xp.minimum(centre - margin, estimate), xp.maximum(centre + margin, estimate)
 
 
 @dataclass(frozen=True)
 class DeltaMethod:
-    """Standard errors and intervals for functions of a fit's parameters."""
+    """Unless it `is_careful`, it takes the maximum to be neither weak nor on a boundary."""
 
     prepared: Prepared
     optimum: Optimum
-    prior: DefaultPrior | None
+    is_careful: bool = True
 
     @cached_property
-    def flat(self) -> np.ndarray:
-        return np.asarray(self.optimum.directions)[:, np.asarray(self.optimum.flat)]
+    def at_boundary(self) -> Any:
+        return self.is_careful and self.optimum.flat.any()
+
+    @property
+    def least(self) -> float:
+        return JUST_INSIDE if self.at_boundary else 0.0
+
+    @property
+    def flat(self) -> Leaf:
+        """The flat directions in its columns; any other column is zero."""
+        return self.optimum.directions * self.optimum.flat
 
     @cached_property
+    def loose(self) -> Leaf:
+        """Marks the coefficients that move along a flat direction."""
+        moving = partial(moves_on_flat, self.optimum, self.prepared.to_coefficients)
+        return when(self.at_boundary, moving, np.zeros(len(self.optimum.theta), bool))
+
     @float64
-    def point(self) -> tuple[np.ndarray, np.ndarray]:
-        """Where variances are measured, and the parameters' covariance there."""
-        if not self.flat.any():
-            return np.asarray(self.optimum.theta), self._unshrunk[1]
-        found = _boundary_covariance(self.optimum, self.prepared.on_device, self.prepared.setup)
-        return np.array(found[0]), np.array(found[1])
+    def _at_optimum(self, kernel: Any, *rest: Any) -> Any:
+        prepared, padding = self.prepared, self.prepared.padding
+        setup = padding.setup(prepared.setup)
+        return on_host(kernel(padding.optimum(self.optimum), prepared.on_device, setup, *rest))
+
+    def _narrowed(self, found: tuple[Leaf, Leaf]) -> tuple[Leaf, Leaf]:
+        return self.prepared.padding.narrow(found[0]), self.prepared.padding.narrow(found[1], 0, 1)
 
     @cached_property
-    @float64
-    def _unshrunk(self) -> tuple[np.ndarray, np.ndarray]:
-        if self.prior is None or not self.prior.slopes:
-            return np.zeros(len(self.optimum.theta)), np.asarray(self.optimum.covariance)
-        return jax.tree.map(np.array, _unshrunk(self.optimum, self.prior))
+    def point(self) -> tuple[Leaf, Leaf]:
+        """Where variances are measured, and the inverse information there."""
+        return when(
+            self.at_boundary,
+            lambda: self._narrowed(self._at_optimum(_boundary_covariance)),
+            (self.optimum.theta, self._without_prior[1]),
+        )
+
+    @cached_property
+    def _without_prior(self) -> tuple[Leaf, Leaf]:
+        prior = self.prepared.setup.prior
+        if prior is None or not prior.with_slopes:
+            return np.zeros(len(self.optimum.theta)), self.optimum.covariance
+        return self._narrowed(self._at_optimum(_unshrunk))
+
+    @property
+    def shrinkage(self) -> Leaf:
+        """The step that undoes the prior's pull on the slopes."""
+        return self._without_prior[0]
 
     @cached_property
     def release(self) -> np.ndarray:
         """The step from `point` that undoes a prior's pull, or lets shares leave [0, 1]."""
-        if not self.flat.any():
-            return self._unshrunk[0]
-        score = weighted_scores(self.prepared, self.point[0], self.least).sum(1)
+        if not self.at_boundary:
+            return self.shrinkage
+        score = scores_of(self.prepared, self.point[0], self.least) @ self.prepared.units.weights
         return self.point[1] @ self.flat @ (score @ self.flat)
 
-    @property
-    def least(self) -> float:
-        return JUST_INSIDE if self.flat.any() else 0.0
-
-    @float64
-    def at_both_points(self, kernel: Callable[..., T]) -> tuple[T, T]:
-        """`kernel(theta, least=)` at the fit, and where variances are measured, as NumPy."""
-        points = [(self.optimum.theta, 0.0), *[(self.point[0], self.least)] * bool(self.least)]
-        found = jax.tree.map(np.asarray, [kernel(theta, least=least) for theta, least in points])
-        return found[0], found[-1]
-
     @cached_property
-    def sandwich(self) -> Sandwich | None:
-        if self.prepared.respondents.sample is None:
-            return None
-        return Sandwich.of(self.prepared, *self.point, self.least)
-
-    @cached_property
-    def covariance(self) -> np.ndarray:
+    def errors(self) -> ModelBased:
         """Of the parameters, where variances are measured."""
-        return self.point[1] if self.sandwich is None else self.sandwich.covariance
+        return errors_of(self.prepared, *self.point, self.at_boundary)
 
     @cached_property
-    def finite_covariance(self) -> np.ndarray:
+    def finite_covariance(self) -> Leaf:
         """Of the parameters at the fit, with flat directions held fixed."""
-        if not self.flat.any():
-            return self.covariance
-        theta, bread = np.asarray(self.optimum.theta), np.asarray(self.optimum.covariance)
-        return (
-            bread
-            if self.sandwich is None
-            else Sandwich.of(self.prepared, theta, bread, 0.0).covariance
+        at_fit = partial(
+            errors_of, self.prepared, self.optimum.theta, self.optimum.covariance, False
         )
+        return when(self.at_boundary, lambda: at_fit().covariance, self.errors.covariance)
 
-    def wald_limits(
-        self, gradient: np.ndarray, estimate: np.ndarray, se: np.ndarray, level: float
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def wald_limits(self, gradient: Leaf, estimate: Leaf, se: Leaf, level: float) -> Any:
         """For linear functions of the parameters, around their values without the prior's pull."""
-        centre = estimate + gradient @ self.shrinkage
-        return limits_around(centre, self.student(gradient).critical_value(level) * se, estimate)
+        margin = self.errors.student(gradient).critical_value(level) * se
+        return limits_around(estimate + gradient @ self.shrinkage, margin, estimate)
 
-    @property
-    def shrinkage(self) -> np.ndarray:
-        """How far the prior on slopes has moved the parameters."""
-        return self._unshrunk[0]
+    def coefficients(self, level: float) -> Estimates:
+        """One that moves along a flat direction is infinite, or NaN if it is undetermined."""
+        transform, padding = self.prepared.to_coefficients, self.prepared.padding
+        estimate, xp = transform @ self.optimum.theta, namespace(self.optimum)
+        variance = (transform @ self.finite_covariance * transform).sum(1)
+        se = xp.where(self.loose, np.inf, xp.sqrt(xp.abs(variance)))
 
-    def student(self, gradient: np.ndarray) -> Student:
-        """The law for quantities with this `gradient` [..., parameters]."""
-        if self.sandwich is not None:
-            return self.sandwich.student(gradient)
-        if self.prepared.spec.group is None:
-            return Student(np.inf)
-        # What is compared between groups has their degrees of freedom, and the rest has plenty.
-        between, df = self._between_groups
-        pulls, size = gradient @ self.covariance, len(between)
-        own = (pulls[..., :size] @ between * pulls[..., :size]).sum(-1)
-        log_sd = self.prepared.problem.part_slices[len(self.prepared.spec.trait_parts) - 1]
-        others = np.delete(pulls, log_sd, -1)
-        share = own / np.maximum(np.square(others).sum(-1), 1e-300)
-        own_df = df / np.maximum(share, 1e-3) ** 2
-        return Student(np.where(own_df > _AS_GOOD_AS_NORMAL, np.inf, own_df))
+        def with_limits() -> Leaf:
+            limits = self._at_optimum(_limits_on_flat, padding.widen(transform, 0, 1))
+            return xp.where(self.loose, padding.narrow(limits), estimate)
 
-    @property
-    def groups_df(self) -> float:
-        """The degrees of freedom between the groups of a random intercept."""
-        df = self._between_groups[1]
-        return np.inf if df > _AS_GOOD_AS_NORMAL else df
+        shown = when(self.at_boundary, with_limits, estimate)
+        return Estimates(shown, se, *self.wald_limits(transform, estimate, se, level))
 
-    @cached_property
-    def _between_groups(self) -> tuple[np.ndarray, float]:
-        return between_groups(self.prepared.problem)
-
-    def variance(
-        self, gradient: np.ndarray, influence: np.ndarray, mean_of: Any = None
-    ) -> np.ndarray:
-        """Of quantities on which each row's covariates also have a direct, weighted `influence`.
-
-        `mean_of` is as in `Sample.variance`.
-        """
-        if self.sandwich is not None:
-            return self.sandwich.variance(gradient, influence, mean_of)
-        if self.prepared.spec.group is None:
-            direct = influence**2 @ (1 / self.prepared.respondents.counts)
-        else:
-            cluster = self.prepared.clusters.codes
-            direct = np.array([(np.bincount(cluster, own) ** 2).sum() for own in influence])
-        return (gradient @ self.covariance * gradient).sum(-1) + direct
-
-    @float64
-    def linearised(
-        self, make: Maker, marks: tuple[np.ndarray, ...], people: Population
+    def at_both_points(
+        self, kernel: Callable[..., Linearised], count: int, *rest: Any, **options: Any
     ) -> tuple[Linearised, Linearised]:
-        """An estimand at the fit, and where variances are measured."""
-        problem = people.problem
-        problem = self.prepared.on_device if problem is self.prepared.problem else problem
-        fixed = {"marks": marks, "engine": estimands.linearise, "make": make}
-        return self.at_both_points(partial(_run, problem=problem, groups=people.count, **fixed))
+        """The first `count` of a kernel's results: at the fit, and where variances are measured."""
 
-    @float64
-    def influence(
-        self, make: Maker, marks: tuple[np.ndarray, ...], people: Population
-    ) -> np.ndarray:
-        """The direct influence of each respondent's covariates, [quantities, respondents]."""
-        problem = self.prepared.by_respondent if people.groups is None else people.problem
-        found = _run(
-            self.point[0],
-            problem,
-            marks,
-            estimands.covariate_influence,
-            make,
-            people.count,
-            self.least,
+        def at(theta: Leaf, least: float) -> Linearised:
+            found = self.prepared.run(kernel, theta, *rest, least=least, **options)
+            value, gradient, variance = (part[:count] for part in found)
+            return Linearised(value, self.prepared.padding.narrow(gradient), variance)
+
+        fitted = at(self.optimum.theta, 0.0)
+        return fitted, when(self.at_boundary, lambda: at(self.point[0], JUST_INSIDE), fitted)
+
+    def measured(self, fitted: Linearised, inside: Linearised) -> Measured:
+        def drift() -> Leaf:
+            return ((fitted.gradient @ self.flat) ** 2).sum(-1) ** 0.5
+
+        variance, still = inside.variance(self.errors.covariance), np.zeros(fitted.value.shape)
+        moving = when(self.at_boundary, drift, still)
+        return Measured(fitted.value, variance, inside.value, moving, self.at_boundary)
+
+    def linearised(self, estimand: Estimand, people: Population) -> tuple[Linearised, Linearised]:
+        over = people.problem.as_one_row() if self.prepared.is_alike else people.problem
+        options = {"over": over, "groups": people.capacity}
+        return self.at_both_points(linearise, people.count, estimand, **options)
+
+    def pulls(self, estimand: Estimand, people: Population) -> np.ndarray:
+        """Of each respondent's covariates, [quantities, respondents]."""
+        prepared, options = self.prepared, {"groups": people.capacity, "least": self.least}
+        found = prepared.run(
+            covariate_pulls, self.point[0], estimand, over=people.problem, **options
         )
-        return np.array(found)[:, : int(problem.used)]
+        if people.problem is prepared.problem:
+            return prepared.per_respondent(found)
+        return found[:, : int(people.problem.used)]
 
-    def measure(
-        self, make: Maker, marks: tuple[np.ndarray, ...], people: Population
-    ) -> tuple[Measured, Student]:
+    def measure(self, estimand: Estimand, people: Population) -> tuple[Measured, Student]:
         """An estimand with its variance in each group, and the law for its intervals."""
-        fitted, inside = self.linearised(make, marks, people)
-        if not people.own:
+        fitted, inside = self.linearised(estimand, people)
+        if not people.is_sample:
             inside = inside._replace(covariate_variance=0.0)
-        measured = Measured.of(fitted, inside, self.covariance, self.flat)
-        law, sample = self.student(inside.gradient), self.prepared.respondents.sample
-        if not people.own or (sample is None and self.prepared.spec.group is None):
+        measured, law = self.measured(fitted, inside), self.errors.student(inside.gradient)
+        if not people.is_sample or self.prepared.clustering is None:
             return measured, law
-        influence, variances = self.influence(make, marks, people), []
-        separate = self.sizes(people)[2]
-        for g, slope in enumerate(inside.gradient):
-            rows, mean_of = people.members(g, influence.shape[1]), None
-            if sample is not None and separate[g]:
+        pulls, variances = self.pulls(estimand, people), []
+        sample, is_separate = self.prepared.respondents.sample, self.sizes(people)[1]
+        for group, gradient in enumerate(inside.gradient):
+            rows, among = people.members(group, pulls.shape[1]), None
+            if sample is not None and is_separate[group, 0]:
                 # Its estimate is a mean of its own rows, so it is treated as that domain would be.
-                mean_of = sample.weights * rows
-                law.df[g], law.kept[g] = sample.student_of_shares(np.flatnonzero(rows))
-            variances.append(self.variance(slope, influence * rows, mean_of))
+                among = rows
+                law.df[group], law.kept[group] = sample.student_of_shares(np.flatnonzero(rows))
+            variances.append(self.errors.variance(gradient, pulls * rows, among))
         return measured._replace(variance=np.array(variances)), law
 
-    def sizes(self, people: Population) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Respondents' worth of information on each group: in all, and from its own answers.
-
-        The last array marks the groups for which those are the same.
-        """
-        respondents, rows = self.prepared.respondents, people.problem.rows
-        size = np.maximum(people.totals(np.ones((1, len(rows.weight)))), 1e-300)
-        matrices = (rows.matrices[factor.parts[0]] for factor in self.prepared.spec.traits)
+    def sizes(self, people: Population) -> tuple[Leaf, Leaf]:
+        """Respondents' worth of information on each group, and whether it is all its own."""
+        units, rows = self.prepared.units, people.problem.rows
+        size, efficiency = people.tally().clip(1e-300), units.efficiency
+        matrices = (rows.matrices[trait.parts[0]] for trait in people.problem.structure.traits)
         means = [people.totals(x[0] if len(x) == 1 else x.mean(0)) / size for x in matrices]
-        effective, own = effective_size(respondents.n, means), people.own * size
-        separate = effective < own * (1 + 1e-6)
-        efficiency = respondents.effective_n / respondents.n
-        if respondents.sample is not None and people.own and people.groups is not None:
+        effective = effective_size(units.n, means)
+        is_separate = effective < people.is_sample * size * (1 + 1e-6)
+        if isinstance(units, Sample) and people.is_sample and people.groups is not None:
             # Kish's effective size of a group is its weights' total squared, over their squares.
-            efficiency = np.where(separate, size / people.totals(rows.weight[None]), efficiency)
-        return effective * efficiency, own * efficiency, separate[:, 0]
+            efficiency = np.where(is_separate, size / people.totals(rows.weight[None]), efficiency)
+        return effective * efficiency, is_separate
+
+    def device_variance(self, members: Leaf, people: Population) -> Leaf:
+        """Per respondent outside and inside each event, [2, groups, events]."""
+        by_setting = self.prepared.device_variance(members)
+        people = people if people.is_sample else Population(self.prepared.problem)
+        # Precise settings carry most of a likelihood's information.
+        precision, tally = 1 / (by_setting.sum(0) + 0.05), people.tally(by_setting.shape[-1])
+        return tally @ (by_setting * precision).mT / (tally @ precision.T)
 
     @property
-    def flexible(self) -> bool:
+    def is_flexible(self) -> bool:
         """Whether the model or the sample has more to it than the states' shares."""
-        has_more = self.prior is not None or self.sandwich is not None
-        return has_more or not self.prepared.has_shares_only
-
-    @property
-    def everyone(self) -> Population:
-        return Population(self.prepared.problem, None, True)
+        problem, setup = self.prepared.problem, self.prepared.setup
+        has_more = setup.prior is not None or isinstance(self.prepared.units, Sample)
+        return has_more or problem.size >= len(problem.log_device)

@@ -1,29 +1,83 @@
-"""Population quantities on the natural scale, with their delta-method ingredients."""
+"""Smooth functions of population means, and their delta-method ingredients. Arrays only."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rrbayes.likelihood.factors import Amount, Predictors
+from rrbayes.likelihood.chunks import sum_over_chunks
+from rrbayes.likelihood.factors import Predictors
 from rrbayes.likelihood.information import total_gradients
-from rrbayes.likelihood.joint import (
-    Leaf,
-    Problem,
-    linear_predictors,
-    log_prior_state,
-    predictors_inside,
-    sum_over_chunks,
-)
+from rrbayes.likelihood.joint import log_prior_state, over_effects
+from rrbayes.likelihood.problem import Problem, linear_predictors
+from rrbayes.numerics.arrays import STATIC, Leaf, namespace
+from rrbayes.running.programs import compiled
 
 
-class Estimand(NamedTuple):
-    """A smooth function of population means of row features."""
+class Estimand(Protocol):
+    def features(self, predictors: Predictors, problem: Problem) -> Array:
+        """[features, rows]."""
+        ...
 
-    features: Callable[[Predictors, Problem], Array]  # [features, rows]
-    finish: Callable[[Array], Array]  # [features] -> [quantities]
+    def finish(self, means: Array) -> Array:
+        """From the features' means to the quantities."""
+        ...
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class StateShares:
+    """P(members | given), where each row of both arrays marks a set of states."""
+
+    members: Leaf
+    given: Leaf
+
+    def features(self, predictors: Predictors, problem: Problem) -> Array:
+        marks = jnp.concatenate([self.members * self.given, self.given])
+        return marks @ jnp.exp(log_prior_state(predictors, problem))
+
+    def finish(self, means: Array) -> Array:
+        return means[: len(self.members)] / means[len(self.members) :]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class OutcomeMoments:
+    """For each set of `states`: its share, then the outcome's mean and variance or its shares."""
+
+    states: Leaf
+    centre: Leaf  # near the outcome's mean, so that a variance loses no digits
+    is_amount: bool = field(metadata=STATIC)
+
+    def features(self, predictors: Predictors, problem: Problem) -> Array:
+        outcome, chance = problem.structure.outcome, jnp.exp(log_prior_state(predictors, problem))
+        assert outcome is not None
+        given = partial(outcome.expectations, centre=self.centre)
+        expected = over_effects(given, outcome.part, predictors, problem, in_logs=False)
+        per_state = jnp.concatenate([chance[:, None], chance[:, None] * expected], 1)
+        return jnp.tensordot(self.states, per_state, 1).reshape(-1, chance.shape[-1])
+
+    def finish(self, means: Array) -> Array:
+        share, totals = jnp.split(means.reshape(len(self.states), -1), [1], axis=1)
+        given_state = totals / share
+        if self.is_amount:
+            offset, square = given_state.T
+            given_state = jnp.stack([self.centre + offset, square - offset**2], axis=1)
+        return jnp.concatenate([share, given_state], axis=1).ravel()
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class PairAssociations(StateShares):
+    """Correlations, then log odds ratios, where each four `members` are a pair's 2x2 table."""
+
+    def finish(self, means: Array) -> Array:
+        a, b, c, d = super().finish(means).reshape(-1, 4).T
+        correlation = (a * d - b * c) / jnp.sqrt((a + b) * (c + d) * (a + c) * (b + d))
+        return jnp.concatenate([correlation, jnp.log(a * d / (b * c))])
 
 
 class Linearised(NamedTuple):
@@ -32,81 +86,34 @@ class Linearised(NamedTuple):
     value: Leaf
     gradient: Leaf  # by the parameters, on the last axis
     covariate_variance: Leaf  # what the sampling of covariates adds
-    size: Leaf  # respondents in the group
 
     def variance(self, covariance: Leaf) -> Leaf:
-        spread = self.gradient.__array_namespace__().tensordot(self.gradient, covariance, axes=1)
+        spread = namespace(self.gradient, covariance).tensordot(self.gradient, covariance, axes=1)
         return (spread * self.gradient).sum(-1) + self.covariate_variance
 
 
-def shares(events: Array, given: Array) -> Estimand:
-    """P(event | given), where each row of both arrays marks a set of states."""
+def evaluate(theta: Array, problem: Problem, estimand: Estimand, groups: int = 1) -> Array:
+    """The estimand's value alone, [groups, quantities]."""
 
-    def features(predictors: Predictors, problem: Problem) -> Array:
-        return jnp.concatenate([events * given, given]) @ jnp.exp(
-            log_prior_state(predictors, problem)
-        )
+    def totals(chunk: Problem) -> tuple[Array, Array]:
+        return _by_group(estimand.features(linear_predictors(theta, chunk), chunk), chunk, groups)
 
-    return Estimand(features, lambda means: means[: len(events)] / means[len(events) :])
-
-
-def outcome_by_state(states: Array, problem: Problem) -> Estimand:
-    """For each set of states: its share, then the outcome's mean and variance or its shares."""
-    outcome, rows = problem.structure.outcome, problem.rows
-    assert outcome is not None
-    assert rows.outcome is not None
-    centre = rows.weight @ rows.outcome / rows.weight.sum()
-
-    def features(predictors: Predictors, problem: Problem) -> Array:
-        chance = jnp.exp(log_prior_state(predictors, problem))[:, None]
-        per_state = jnp.concatenate([chance, chance * outcome.expectations(predictors, centre)], 1)
-        return jnp.tensordot(states, per_state, 1).reshape(-1, chance.shape[-1])
-
-    def finish(means: Array) -> Array:
-        share, totals = jnp.split(means.reshape(len(states), -1), [1], axis=1)
-        given_state = totals / share
-        if isinstance(outcome, Amount):
-            offset, square = given_state.T
-            given_state = jnp.stack([centre + offset, square - offset**2], axis=1)
-        return jnp.concatenate([share, given_state], axis=1).ravel()
-
-    return Estimand(features, finish)
+    total, size = totals(problem) if problem.ranks is None else sum_over_chunks(totals, problem)
+    return jax.vmap(estimand.finish)(total / size)
 
 
-def associations(cells: Array, given: Array) -> Estimand:
-    """Correlations, then log odds ratios, of pairs whose 2x2 `cells` are [pairs, 4, states]."""
-    each = shares(cells.reshape(-1, cells.shape[-1]), jnp.tile(given, (4 * len(cells), 1)))
-
-    def finish(means: Array) -> Array:
-        a, b, c, d = each.finish(means).reshape(-1, 4).T
-        correlation = (a * d - b * c) / jnp.sqrt((a + b) * (c + d) * (a + c) * (b + d))
-        return jnp.concatenate([correlation, jnp.log(a * d / (b * c))])
-
-    return Estimand(each.features, finish)
-
-
-def evaluate(estimand: Estimand, theta: Array, problem: Problem) -> Array:
-    """The estimand's value alone, over all rows."""
-    weight = problem.rows.weight
-    features = estimand.features(linear_predictors(theta, problem), problem)
-    return estimand.finish(features @ weight / weight.sum())
-
-
+@compiled(static=["groups", "least"])
 def linearise(
-    estimand: Estimand, theta: Array, problem: Problem, groups: int = 1, least: float = 0.0
+    theta: Array, problem: Problem, estimand: Estimand, groups: int = 1, least: float = 0.0
 ) -> Linearised:
     """The estimand in each of `rows.group`, after raising probabilities below `least` to it."""
 
     def totals(chunk: Problem) -> tuple[Array, ...]:
-        rows = chunk.rows
-        weights = rows.weight[None]
-        if rows.group is not None:
-            weights *= rows.group == jnp.arange(groups)[:, None]
-        predictors = predictors_inside(theta, chunk, least)
-
-        def features(predictors: Predictors) -> Array:
-            return estimand.features(predictors, chunk)
-
+        weights = chunk.rows.weight[None]
+        if chunk.rows.group is not None:
+            weights *= chunk.rows.group == jnp.arange(groups)[:, None]
+        predictors = linear_predictors(theta, chunk, least)
+        features = partial(estimand.features, problem=chunk)
         values = features(predictors)
         return (
             weights.sum(1),
@@ -120,19 +127,29 @@ def linearise(
         jacobian = jax.jacfwd(estimand.finish)(mean)
         spread = (jacobian @ (squares / size - jnp.outer(mean, mean)) * jacobian).sum(1)
         sampling = jnp.maximum(spread, 0) / size
-        return Linearised(estimand.finish(mean), jacobian @ gradient / size, sampling, size)
+        return Linearised(estimand.finish(mean), jacobian @ gradient / size, sampling)
 
     return jax.vmap(finish)(*sum_over_chunks(totals, problem))
 
 
-def covariate_influence(
-    estimand: Estimand, theta: Array, problem: Problem, groups: int = 1, least: float = 0.0
+@compiled(static=["groups", "least"])
+def covariate_pulls(
+    theta: Array, problem: Problem, estimand: Estimand, groups: int = 1, least: float = 0.0
 ) -> Array:
-    """What each row's covariates add to the error of its group's estimand, [quantities, rows]."""
-    rows = problem.rows
-    group = jnp.zeros_like(rows.answer) if rows.group is None else rows.group
-    features = estimand.features(predictors_inside(theta, problem, least), problem).T
-    sizes = jax.ops.segment_sum(rows.weight, group, groups)[:, None]
-    means = jax.ops.segment_sum(features * rows.weight[:, None], group, groups) / sizes
-    jacobian = jax.vmap(jax.jacfwd(estimand.finish))(means) / sizes[..., None]
-    return jnp.einsum("nqf,nf->qn", jacobian[group], features - means[group]) * rows.weight
+    """The pull of each row's covariates on its group's estimand, [quantities, rows]."""
+    features = estimand.features(linear_predictors(theta, problem, least), problem)
+    total, size = _by_group(features, problem, groups)
+    means = total / size
+    jacobian = jax.vmap(jax.jacfwd(estimand.finish))(means) / size[..., None]
+    if (group := problem.rows.group) is None:
+        return jacobian[0] @ (features - means.T)
+    return jnp.einsum("nqf,nf->qn", jacobian[group], features.T - means[group])
+
+
+def _by_group(features: Array, problem: Problem, groups: int) -> tuple[Array, Array]:
+    """The features' totals [groups, features], and the groups' sizes [groups, 1]."""
+    weight, group = problem.rows.weight, problem.rows.group
+    if group is None:
+        return (features @ weight)[None], weight.sum().reshape(1, 1)
+    total = partial(jax.ops.segment_sum, segment_ids=group, num_segments=groups)
+    return total((features * weight).T), total(weight[:, None])

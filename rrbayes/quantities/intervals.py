@@ -2,12 +2,12 @@
 
 from typing import Any, NamedTuple
 
-from rrbayes.by_moments.equations import Influenced, state_means, state_variances
-from rrbayes.likelihood.factors import Amount, Category
-from rrbayes.quantities.estimands import Linearised
+import numpy as np
 
-# At a boundary, a share below this is exactly 0.
-VANISHED = 1e-6
+from rrbayes.likelihood.factors import Amount, Category
+from rrbayes.numerics.arrays import namespace
+from rrbayes.solvers.verdict import VANISHED
+
 # A state is established once its share is this many standard errors from 0 and from 1.
 ESTABLISHED = 4.0
 _ROUNDING = 1e-12
@@ -28,12 +28,6 @@ class Measured(NamedTuple):
     at: Any  # the value at which the variance holds
     drift: Any  # the slope along flat directions, which is 0 for an identified quantity
     boundary: Any
-
-    @classmethod
-    def of(cls, fitted: Linearised, inside: Linearised, covariance: Any, flat: Any) -> "Measured":
-        """`flat` has the flat directions in its columns; any other column is zero."""
-        drift = ((fitted.gradient @ flat) ** 2).sum(-1) ** 0.5
-        return cls(fitted.value, inside.variance(covariance), inside.value, drift, flat.any())
 
 
 def share_interval(
@@ -66,25 +60,10 @@ def share_interval(
     return Estimates(estimate, se, xp.clip(lower, 0, q), xp.clip(upper, q, 1))
 
 
-def mean_device_variance(tally: Any, by_setting: Any) -> Any:
-    """A fit's `device`, from respondents [..., settings] and variances [2, events, settings]."""
-    # Precise settings carry most of a likelihood's information.
-    precision = 1 / (by_setting.sum(0) + 0.05)
-    return tally @ (by_setting * precision).mT / (tally @ precision.T)
-
-
 def moment_variance(share: Any, size: Any, device: Any) -> Any:
     """The variance of the moment estimate from `size` answers, if the true share is `share`."""
     outside, inside = device
     return (share * (1 - share) + outside + (inside - outside) * share) / size
-
-
-def moment_shares(shares: Influenced, weight: Any, z: float, device: Any) -> Estimates:
-    """The states' unclipped shares, with empirical errors and Wilson's intervals."""
-    n = weight.sum()
-    variance = moment_variance(shares.value.clip(0, 1), n, device)
-    wilson = share_interval(shares.value, variance, n, z, device)
-    return around_estimate(wilson._replace(se=shares.variance(weight) ** 0.5), z)
 
 
 def around_estimate(estimates: Estimates, z: Any) -> Estimates:
@@ -97,39 +76,10 @@ def around_estimate(estimates: Estimates, z: Any) -> Estimates:
     )
 
 
-def moment_categories(
-    marks: Any,
-    states: Any,
-    weight: Any,
-    z: float,
-    shares: Estimates,
-    variance_of: Any = Influenced.variance,
-) -> Estimates:
-    """Eq. 2.1 for categories marked in `marks` [categories, rows], as [states, categories]."""
-    found = state_means(marks[:, None], states, weight)
-    variance, size = variance_of(found, weight).T, weight.sum() * shares.estimate.clip(VANISHED)
-    estimates = share_interval(found.value.T, variance, size[:, None], z)
-    opened = unless_seen(estimates._replace(se=variance**0.5), shares.lower > 0, None)
-    return around_estimate(opened, z)
-
-
-def moment_amounts(
-    values: Any,
-    states: Any,
-    weight: Any,
-    answered: Any,
-    z: float,
-    shares: Estimates,
-    variance_of: Any = Influenced.variance,
-) -> Estimates:
-    """Eq. 2.4 and 2.5, as [states, mean and variance]."""
-    xp = states.__array_namespace__()
-    both = state_means(values, states, weight), state_variances(values, states, weight, answered)
-    estimate = xp.stack([found.value for found in both], axis=1)
-    se = xp.stack([variance_of(found, weight) for found in both], axis=1) ** 0.5
-    extent = xp.where(weight > 0, values, xp.inf).min(), xp.where(weight > 0, values, -xp.inf).max()
-    upper = xp.stack([(estimate + z * se)[:, 0], variance_limit(estimate, se, z)[:, 1]], axis=1)
-    return unless_seen(Estimates(estimate, se, estimate - z * se, upper), shares.lower > 0, extent)
+def extent_of(values: Any, weight: Any) -> tuple[Any, Any]:
+    """The least and the greatest of the values that anyone has."""
+    xp = namespace(values, weight)
+    return xp.where(weight > 0, values, xp.inf).min(), xp.where(weight > 0, values, -xp.inf).max()
 
 
 def variance_limit(estimate: Any, se: Any, z: Any) -> Any:
@@ -183,23 +133,21 @@ def effective_size(n: Any, means: list[Any]) -> Any:
 def group_shares(
     measured: Measured,
     effective: Any,
-    own: Any,
+    by_itself: Any,
     z: float,
     device: Any,
     flexible: bool,
     saturated: bool,
-    by_moments: Any = None,
+    by_moments: Any,
 ) -> Estimates:
-    """`fitted_shares` of groups that hold `own` respondents' worth of answers themselves.
+    """`fitted_shares` of groups. One with its own coefficient is estimated `by_itself`.
 
     A weak regression fits noise, which moves its shares in ways that its curvature does not show.
     Given the moment estimates of such a fit, and NaN for others, its intervals cover theirs too.
     """
-    # A group whose indicator is in the model is estimated from its own answers.
-    by_itself = effective < own * (1 + 1e-6)
     cautious, extrapolated = by_itself & flexible, ~by_itself & (not saturated)
     fitted = fitted_shares(measured, effective, z, device, cautious, extrapolated)
-    if by_moments is None:
+    if np.ndim(by_moments) == 0:
         return fitted
     xp, at = fitted.se.__array_namespace__(), by_moments.clip(0, 1)
     variance = xp.maximum(measured.variance, moment_variance(at, effective, device))

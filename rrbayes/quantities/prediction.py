@@ -9,23 +9,20 @@ import numpy as np
 import pandas as pd
 
 from rrbayes.assembly.populations import Population
-from rrbayes.assembly.prepare import Prepared
+from rrbayes.assembly.prepared import Prepared
 from rrbayes.data import columns
 from rrbayes.errors import InputError, check_level, check_option
+from rrbayes.likelihood.chunks import in_pieces
 from rrbayes.likelihood.factors import Predictors
 from rrbayes.likelihood.information import row_gradients
-from rrbayes.likelihood.joint import (
-    Problem,
-    log_prior_state,
-    predictors_inside,
-)
-from rrbayes.likelihood.padding import in_pieces
-from rrbayes.quantities.catalogue import as_table, device_variance
+from rrbayes.likelihood.joint import log_prior_state
+from rrbayes.likelihood.problem import Problem, linear_predictors
 from rrbayes.quantities.delta import DeltaMethod
 from rrbayes.quantities.estimands import Linearised
-from rrbayes.quantities.intervals import Estimates, Measured, effective_size, fitted_shares
+from rrbayes.quantities.intervals import Estimates, effective_size, fitted_shares
 from rrbayes.running.programs import compiled
 from rrbayes.solvers.verdict import NEGLIGIBLE
+from rrbayes.tables import estimate_table
 
 _GRADIENT_CELLS = 2**20
 
@@ -46,28 +43,31 @@ class Request(NamedTuple):
         every[:, self.usable] = estimates
         index = self.labels
         if len(self.names) > 1:
-            index = Population(self.problem, index, False).index(self.names)
-        return as_table(index, Estimates(*every))
+            index = Population(self.problem, index).index(self.names)
+        return estimate_table(index, *every.reshape(4, -1))
 
 
 def request(prepared: Prepared, data: Any, scale: str) -> Request:
     check_option("scale", scale, ["trait", "link", "answer"])
     spec, respondents = prepared.spec, prepared.respondents
-    frame = respondents.frame.iloc[respondents.kept] if data is None else columns.as_frame(data)
-    problem, usable = prepared.for_new_rows(frame, prepared.hidden_parts)
+    frame = (
+        respondents.frame.iloc[respondents.units.kept] if data is None else columns.as_frame(data)
+    )
+    problem, usable = prepared.for_new_rows(frame)
     if scale == "link":
         if len(spec.traits) > 1:
             raise InputError("scale='link' needs a single trait formula. Use scale='trait'.")
         return Request(frame.index, usable, problem, list(prepared.parts[0].names))
     if scale == "trait":
-        events = spec.prevalences()
+        events = spec.states.prevalences()
         marks = events.members[..., None], events.given[..., None]
-        return Request(frame.index, usable, problem, events.names, *marks)
+        return Request(frame.index, usable, problem, list(events.names), *marks)
+    spec.check_listed("scale='answer'")
     table = spec.design.tabulate(frame.loc[usable])
     first = int(spec.design.answer_count == 2)
     names = spec.design.answer_labels[first:]
     members = np.moveaxis(table.chances, -1, 0)[first:].reshape(
-        len(names), len(spec.trait.codes), -1
+        len(names), len(spec.states.trait.codes), -1
     )
     problem = problem.with_rows(setting=np.resize(table.setting, len(problem.rows.setting)))
     return Request(frame.index, usable, problem, names, members, np.ones_like(members))
@@ -87,11 +87,9 @@ def _row_shares(
     theta: jax.Array, problem: Problem, members: jax.Array, given: jax.Array, least: float
 ) -> Linearised:
     shares = partial(shares_by_row, problem=problem, members=members, given=given)
-    predictors = predictors_inside(theta, problem, least)
+    predictors = linear_predictors(theta, problem, least)
     gradient = row_gradients(shares, predictors, problem).T
-    return Linearised(
-        shares(predictors).T, gradient, jnp.zeros((len(gradient), 1)), problem.rows.weight
-    )
+    return Linearised(shares(predictors).T, gradient, jnp.zeros((len(gradient), 1)))
 
 
 def predict(delta: DeltaMethod, data: Any, scale: str, level: float) -> pd.DataFrame:
@@ -100,7 +98,7 @@ def predict(delta: DeltaMethod, data: Any, scale: str, level: float) -> pd.DataF
     asked = request(prepared, data, scale)
     device = None
     if scale == "trait":
-        device = device_variance(prepared, prepared.spec.prevalences(), delta.everyone)
+        device = delta.device_variance(asked.members[..., 0], Population(prepared.problem))
     # Each row has a gradient for each quantity, which is too much to hold for all rows at once.
     rows = max(_GRADIENT_CELLS // (len(delta.optimum.theta) * len(asked.names)), 1)
     found = [
@@ -117,17 +115,17 @@ def _shares(
 ) -> Estimates:
     """Shares of the trait, given the `device`'s variance, or without it those of the answers."""
     prepared, used = delta.prepared, int(problem.used)
-    kernel = partial(_row_shares, problem=problem, members=asked.members, given=asked.given)
-    fitted, inside = jax.tree.map(lambda part: part[:used], delta.at_both_points(kernel))
+    both = delta.at_both_points(_row_shares, used, asked.members, asked.given, over=problem)
     matrices = (problem.rows.matrices[factor.parts[0]] for factor in prepared.spec.traits)
     estimates = fitted_shares(
-        Measured.of(fitted, inside, delta.covariance, delta.flat),
+        delta.measured(*both),
         effective_size(
-            prepared.respondents.effective_n, [x[..., :used].mean(0).T for x in matrices]
+            prepared.units.n * prepared.units.efficiency,
+            [x[..., :used].mean(0).T for x in matrices],
         ),
-        delta.student(inside.gradient).critical_value(level),
+        delta.errors.student(both[1].gradient).critical_value(level),
         (0.0, 0.0) if device is None else device,
-        cautious=device is not None and prepared.is_saturated and delta.flexible,
+        cautious=device is not None and prepared.is_saturated and delta.is_flexible,
         extrapolated=not prepared.is_saturated,
     )
     if device is not None:

@@ -2,9 +2,11 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import Any, TypeVar
+
+from rrbayes.running.progress import Job
 
 T = TypeVar("T")
 
@@ -23,6 +25,15 @@ class Pace:
         now = time.monotonic()
         self.steps = min(max(int(steps * CALL_SECONDS / (now - self._last + 1e-4)), 1), 2**30)
         self._last = now
+
+    def spans(self, count: int, progress: Job) -> Iterator[tuple[int, int]]:
+        """The first and the stop of each call, for a loop of `count` steps."""
+        first = 0
+        while first < count:
+            yield first, (stop := min(first + self.steps, count))
+            self.took(stop - first)
+            progress.advance(stop - first)
+            first = stop
 
 
 def in_threads(

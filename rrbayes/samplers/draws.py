@@ -1,6 +1,6 @@
 """Working with draws: mapping a function over them in bounded memory, and their table."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from operator import itemgetter
 from typing import Any
@@ -12,6 +12,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from rrbayes.errors import check_level
+from rrbayes.numerics.arrays import concatenated
 from rrbayes.running.interruption import Pace
 from rrbayes.running.programs import compiled
 from rrbayes.running.progress import Job
@@ -51,21 +52,13 @@ def in_batches(
     pace = Pace(_FIRST_DRAWS)
     with closing(Job("Computing", "draws", len(points))) as computed:
         for start in range(0, len(points), size):
-            own, first, pieces = points[start : start + size], 0, []
+            own, pieces = points[start : start + size], []
             full = np.resize(own, (size, points.shape[1]))
             arguments = (full,) if noise is None else (full, noise(size))
-            while first < len(own):
-                stop = min(first + pace.steps, len(own))
-                found = _each(function, arguments, np.int64(first), np.int64(stop))
-                pieces.append(jax.tree.map(itemgetter(slice(first, stop)), jax.device_get(found)))
-                pace.took(stop - first)
-                computed.advance(stop - first)
-                first = stop
-            yield _joined(pieces)
-
-
-def _joined(batches: Iterable[Any]) -> Any:
-    return jax.tree.map(lambda *parts: np.concatenate(parts), *batches)
+            for first, stop in pace.spans(len(own), computed):
+                found = jax.device_get(_each(function, arguments, first, stop))
+                pieces.append(jax.tree.map(itemgetter(slice(first, stop)), found))
+            yield concatenated(pieces)
 
 
 def map_draws(
@@ -75,7 +68,7 @@ def map_draws(
     noise: Callable[[int], np.ndarray] | None = None,
 ) -> Any:
     """All of `in_batches`, joined."""
-    return _joined(in_batches(function, points, width, noise))
+    return concatenated(in_batches(function, points, width, noise))
 
 
 def describe(draws: np.ndarray, level: float) -> np.ndarray:

@@ -4,7 +4,7 @@ One small program, the gradient, is all that is compiled: a second derivative wo
 to compile than these searches take to run.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -14,6 +14,7 @@ from jax.tree_util import Partial
 from scipy import optimize
 
 from rrbayes.errors import FitError
+from rrbayes.likelihood.chunks import padded
 from rrbayes.running.programs import compiled
 from rrbayes.running.progress import job
 from rrbayes.samplers.proposal import MOST_MODES, Mixture
@@ -23,7 +24,7 @@ _NEGLIGIBLE = 15.0
 # The cost of an impossible point. A line search backs away from it, but would stop at infinity.
 _HUGE = 1e30
 
-Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
+Cost = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 
 class _Mode(NamedTuple):
@@ -41,11 +42,17 @@ def _value_and_gradient(log_density: Partial, point: Array) -> Array:
     return jax.numpy.append(value, gradient)
 
 
-def find_modes(log_density: Partial, starts: Iterable[np.ndarray]) -> Mixture:
-    """Laplace's approximation at each distinct maximum that is reached from `starts`."""
+def find_modes(log_density: Partial, starts: np.ndarray, width: int = 0) -> Mixture:
+    """Laplace's approximation at each distinct maximum that is reached from `starts`.
+
+    The log-density may take its points padded with zeros to a `width`.
+    """
+    size = len(starts[0])
 
     def cost(point: np.ndarray) -> tuple[float, np.ndarray]:
-        found = -np.array(_value_and_gradient(log_density, point))
+        found = -np.array(_value_and_gradient(log_density, padded(point, max(width, size))))[
+            : size + 1
+        ]
         searched.advance()
         return (found[0], found[1:]) if np.isfinite(found).all() else (_HUGE, 0 * point)
 
@@ -67,11 +74,13 @@ def find_modes(log_density: Partial, starts: Iterable[np.ndarray]) -> Mixture:
     modes = [m for m in modes[:MOST_MODES] if m.log_mass > modes[0].log_mass - _NEGLIGIBLE]
     # Laplace's masses are rough, so that every mode keeps a fair share of the proposals.
     weights = [np.exp(mode.log_mass - modes[0].log_mass) + 0.03 for mode in modes]
-    return Mixture.of(weights, [m.centre for m in modes], [m.root @ m.root.T for m in modes])
+    return Mixture.of(
+        weights, [m.centre for m in modes], [m.root @ m.root.T for m in modes], width=width
+    )
 
 
 def _climb(
-    cost: Objective, start: np.ndarray, is_known: Callable[[np.ndarray], bool]
+    cost: Cost, start: np.ndarray, is_known: Callable[[np.ndarray], bool]
 ) -> tuple[float, np.ndarray]:
     def stop_if_known(point: np.ndarray) -> None:
         if is_known(point):
@@ -83,7 +92,7 @@ def _climb(
     return found.fun, found.x
 
 
-def _polish(cost: Objective, point: np.ndarray) -> _Mode:
+def _polish(cost: Cost, point: np.ndarray) -> _Mode:
     """Newton steps, each differencing the gradient in coordinates that the last whitened."""
     root, (value, gradient) = 0.01 * np.eye(len(point)), cost(point)
     for _ in range(12):

@@ -2,8 +2,8 @@
 
 import secrets
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Literal, get_args
+from dataclasses import dataclass, replace
+from typing import Any, Literal, get_args
 
 import numpy as np
 import pandas as pd
@@ -11,15 +11,15 @@ from jax import Array
 from jax.tree_util import Partial
 
 from rrbayes.errors import FitError, InputError, check_integer, check_option
+from rrbayes.likelihood.chunks import padded
 from rrbayes.notes import Concern, Note
 from rrbayes.running.progress import job
 from rrbayes.samplers.diagnostics import MOST_PARETO_K, mixing, pareto_smooth
 from rrbayes.samplers.draws import map_draws
 from rrbayes.samplers.nuts import Chains
 from rrbayes.samplers.proposal import Mixture
-from rrbayes.samplers.wide import WideChains
 
-Method = Literal["nuts", "laplace", "variational"]
+SamplerName = Literal["nuts", "laplace", "variational"]
 
 _MOST_DIVERGING = 0.002
 _REFITS = 3
@@ -29,14 +29,14 @@ _REFITS = 3
 class Settings:
     """What a user may choose. `draws` is for each chain."""
 
-    method: Method = "nuts"
+    method: SamplerName = "nuts"
     draws: int | None = None
     chains: int | None = None
     seed: int | None = None
     strict: bool = True
 
     def __post_init__(self) -> None:
-        check_option("method", self.method, get_args(Method))
+        check_option("method", self.method, get_args(SamplerName))
         for name, limits in {"draws": (100, 10**6), "chains": (2, 64), "seed": (0, None)}.items():
             if getattr(self, name) is not None:
                 check_integer(name, getattr(self, name), *limits)
@@ -57,7 +57,7 @@ class Settings:
 class Run:
     """Equally weighted draws [chains, draws, size], and how far they can be trusted."""
 
-    method: Method
+    method: SamplerName
     points: np.ndarray
     statistics: dict[str, np.ndarray]  # the sampler's record of each draw, by ArviZ's names
     diagnostics: dict[str, float]
@@ -132,15 +132,20 @@ def sample(
     return _accepted(run, settings)
 
 
-def sample_wide(log_density: Partial, start: np.ndarray, dense: int, settings: Settings) -> Run:
-    """Draws where `dense` parameters are followed by many standardised random effects."""
-    if settings.method != "nuts":
-        raise InputError(f"method={settings.method!r} cannot take random effects. Leave it out.")
-    rng = np.random.default_rng(settings.seed)
-    chains = WideChains(log_density, start, dense, settings.chains or 4, rng)
-    run = _by_nuts(
-        chains, settings.draws or 1000, lambda points: points[..., :dense], patient=False
-    )
+def sample_with_effects(
+    log_density: Partial, start: np.ndarray, effects: int, settings: Settings
+) -> Run:
+    """Draws where the parameters of `start` are followed by many standardised random effects."""
+    from rrbayes.samplers.variational import fit_with_effects
+
+    rng, size = np.random.default_rng(settings.seed), len(start)
+    law = fit_with_effects(log_density, start, effects, rng)
+    if settings.method == "nuts":
+        chains = Chains(log_density, law.as_mixture(), settings.chains or 4, rng)
+        run = _by_nuts(chains, settings.draws or 1000, lambda points: points[..., :size])
+    else:
+        points = law.points(rng.standard_normal((settings.draws or 4000, size + effects)))
+        run = _resampled(Partial(_log_ratio, log_density, law), points, settings, rng)
     return _accepted(run, settings)
 
 
@@ -151,14 +156,7 @@ def _accepted(run: Run, settings: Settings) -> Run:
 
 
 @job("Sampling", "iterations")
-def _by_nuts(
-    chains: Chains | WideChains,
-    draws: int,
-    watch: Callable[[np.ndarray], np.ndarray],
-    patient: bool = True,
-) -> Run:
-    """A `patient` run tries again at any sign of trouble, and not only when its checks fail."""
-
+def _by_nuts(chains: Chains, draws: int, watch: Callable[[np.ndarray], np.ndarray]) -> Run:
     def attempt(acceptance: float, effort: int, thin: int) -> Run:
         chains.warm_up(acceptance, effort)
         trace = chains.draw(draws, thin)
@@ -180,9 +178,11 @@ def _by_nuts(
             ),
         }
         record = {name: getattr(trace, name) for name in ("lp", "energy", "diverging", "n_steps")}
-        return _judged("nuts", trace.point, record, found, checks, chains.modes)
+        return _judged("nuts", trace.point, record, found, checks, chains.mixture.modes)
 
     run = attempt(0.8, effort=1, thin=1)
+    # A run that is quick is repeated at any sign of trouble, and not only when its checks fail.
+    patient = not chains.mixture.has_effects
     # Slow tails mark a funnel, which is worth more care even where the checks pass.
     slow = run.diagnostics["ess_tail"] < len(run.flat) / 6
     if run.faults or (patient and (run.diagnostics["divergences"] or slow)):
@@ -192,45 +192,45 @@ def _by_nuts(
     return run
 
 
-def _log_ratio(log_density: Partial, mixture: Mixture, point: Array) -> tuple[Array, Array]:
+def _log_ratio(log_density: Partial, proposal: Any, point: Array) -> tuple[Array, Array]:
     value = log_density(point)
-    return value, value - mixture.log_density(point)
+    return value, value - proposal.log_density(point)
 
 
 def _by_importance(
     log_density: Partial, mixture: Mixture, settings: Settings, rng: np.random.Generator
 ) -> Run:
     if settings.method == "variational":
-        from rrbayes.samplers.variational import fit_normals
+        from rrbayes.samplers.variational import fit_each_mode
 
-        mixture = fit_normals(log_density, mixture, rng)
-    draws = settings.draws or 4000
+        mixture = fit_each_mode(log_density, mixture, rng)
+    draws, refits = settings.draws or 4000, 0
+    while True:
+        ratio = Partial(_log_ratio, log_density, mixture.padded())
+        run = _resampled(ratio, padded(mixture.draw(rng, draws), mixture.width), settings, rng)
+        run = replace(run, points=run.points[..., : mixture.size], modes=mixture.modes)
+        if refits == _REFITS or (not run.faults and run.diagnostics["ess_bulk"] > draws / 2):
+            return run
+        mixture, refits = mixture.refitted(run.flat), refits + 1
 
-    def attempt(mixture: Mixture) -> Run:
-        points = mixture.draw(rng, draws)
-        lp, ratios = map_draws(Partial(_log_ratio, log_density, mixture), points)
-        log_weights, (k,) = pareto_smooth(np.where(np.isfinite(ratios), ratios, -np.inf)[None])
-        weights = np.exp(log_weights[0])
-        # Systematic resampling adds the least noise; shuffling lets any subset stand for all.
-        marks = (np.arange(draws) + rng.random()) / draws * weights.sum()
-        kept = rng.permutation(np.searchsorted(np.cumsum(weights)[:-1], marks))[None]
-        ess = 1 / np.square(weights).sum()
-        checks = {
-            f"Pareto k is {k:.2f}, above {MOST_PARETO_K}": k <= MOST_PARETO_K,
-            f"only {ess:.0f} of {draws:,} draws are effective": ess >= _least_ess(draws),
-        }
-        found = {"pareto_k": k, "ess_bulk": ess}
-        return _judged(
-            settings.method, points[kept], {"lp": lp[kept]}, found, checks, mixture.modes
-        )
 
-    run = attempt(mixture)
-    for _ in range(_REFITS):
-        if not run.faults and run.diagnostics["ess_bulk"] > draws / 2:
-            break
-        mixture = mixture.refitted(run.flat)
-        run = attempt(mixture)
-    return run
+def _resampled(
+    log_ratio: Partial, points: np.ndarray, settings: Settings, rng: np.random.Generator
+) -> Run:
+    """A proposal's draws, corrected by Pareto-smoothed importance weights."""
+    (lp, ratios), draws = map_draws(log_ratio, points), len(points)
+    log_weights, (k,) = pareto_smooth(np.where(np.isfinite(ratios), ratios, -np.inf)[None])
+    weights = np.exp(log_weights[0])
+    # Systematic resampling adds the least noise; shuffling lets any subset stand for all.
+    marks = (np.arange(draws) + rng.random()) / draws * weights.sum()
+    kept = rng.permutation(np.searchsorted(np.cumsum(weights)[:-1], marks))[None]
+    ess = 1 / np.square(weights).sum()
+    checks = {
+        f"Pareto k is {k:.2f}, above {MOST_PARETO_K}": k <= MOST_PARETO_K,
+        f"only {ess:.0f} of {draws:,} draws are effective": ess >= _least_ess(draws),
+    }
+    found = {"pareto_k": k, "ess_bulk": ess}
+    return _judged(settings.method, points[kept], {"lp": lp[kept]}, found, checks, 1)
 
 
 def _least_ess(total: int) -> float:
@@ -238,7 +238,7 @@ def _least_ess(total: int) -> float:
 
 
 def _judged(
-    method: Method,
+    method: SamplerName,
     points: np.ndarray,
     record: dict[str, np.ndarray],
     found: dict[str, float],

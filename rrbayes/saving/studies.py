@@ -6,7 +6,7 @@ import numpy as np
 
 from rrbayes.errors import InputError
 from rrbayes.plain_json import from_array, scalar, to_array
-from rrbayes.simulation.study import Draws, Layout, Study
+from rrbayes.simulation.study import Draws, Reporting, Study
 from rrbayes.solvers.verdict import Status
 
 _ESTIMATES = ("estimate", "se", "lower", "upper")
@@ -15,7 +15,7 @@ _ESTIMATES = ("estimate", "se", "lower", "upper")
 class _Finished(NamedTuple):
     """Stands for a scenario that can no longer run."""
 
-    layout: Layout
+    layout: Reporting
 
     def data(self, replicate: int) -> NoReturn:
         raise InputError(
@@ -46,7 +46,7 @@ def restore(stored: dict[str, Any]) -> Study:
         rows = [(estimator, quantity) for estimator, quantity in own["rows"]]
         fixed = truth if truth.ndim == 1 else None
         scenarios.append(
-            _Finished(Layout(labels, rows, fixed, to_array(own["bound"]), to_array(own["null"])))
+            _Finished(Reporting(labels, rows, fixed, to_array(own["bound"]), to_array(own["null"])))
         )
         table = to_array([own[name] for name in _ESTIMATES]).T
         results.append(
@@ -55,7 +55,7 @@ def restore(stored: dict[str, Any]) -> Study:
     return Study(stored["facts"], scenarios, results)
 
 
-def _scenario(layout: Layout, draws: Draws) -> dict[str, Any]:
+def _scenario(layout: Reporting, draws: Draws) -> dict[str, Any]:
     return {
         "labels": {name: scalar(label) for name, label in layout.labels.items()},
         "rows": layout.rows,

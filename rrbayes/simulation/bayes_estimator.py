@@ -11,13 +11,13 @@ import numpy as np
 from jax import Array
 
 from rrbayes.errors import InputError
-from rrbayes.likelihood.joint import Problem
-from rrbayes.numerics.newton import Expansion, maximise
+from rrbayes.likelihood.problem import Problem
+from rrbayes.likelihood.starts import Setup
+from rrbayes.numerics.newton import by_autodiff, maximise
+from rrbayes.quantities.catalogue import Catalogue, all_values
 from rrbayes.samplers.reweighting import bootstrap_weights, pool_size
 from rrbayes.simulation.estimators import Context, Estimator, Result
-from rrbayes.simulation.quantities import Quantities
-from rrbayes.simulation.surveys import Sample
-from rrbayes.solvers.em import Setup
+from rrbayes.simulation.surveys import Drawn
 from rrbayes.solvers.verdict import Status
 
 if TYPE_CHECKING:
@@ -49,29 +49,28 @@ class Bayes:
         prepared, spec = context.prepared, context.prepared.spec
         prior, size = Target.of(prepared, self.priors).priors.prior, len(prepared.setup.reach)
         in_units, unit = np.zeros(size, bool), 1.0
-        if getattr(spec.family, "support", None) == "real":
+        if spec.support == "real":
             if "outcome: slopes" in (self.priors or {}):
                 raise InputError(
                     "In a study, 'outcome: slopes' would change its units with every sample. Name "
                     "each of the outcome's coefficients in priors= instead."
                 )
-            part = len(spec.trait_parts)
-            in_units[prepared.problem.part_slices[part]] = True
-            unit = prepared.bases[part].rotation[0, 0] * prepared.bases[part].spread[0]
+            part = prepared.problem.structure.outcome.part  # pyright: ignore
+            in_units, unit = prepared.problem.in_parts([part]), prepared.bases[part].unit
 
         def effort(stages: int, count: int, least: int) -> "_Sampler":
             # Many parameters need more points, and with one or two they cost little.
             count *= max(2 ** int(np.log2(max(size / 3, 1))), 4 // size)
             arrays: Any = in_units, unit, even_points(stages, count, size), least, context.level
-            return _Sampler(context.quantities, prepared.setup, prior, *arrays)
+            return _Sampler(context.catalogue, prepared.setup, prior, *arrays)
 
-        return Estimator(context.quantities.names, effort(*_QUICK), effort(*_CAREFUL), upgrade=None)
+        return Estimator(context.catalogue.names, effort(*_QUICK), effort(*_CAREFUL), upgrade=None)
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class _Sampler:
-    quantities: Quantities
+    catalogue: Catalogue
     setup: Setup
     prior: "Prior"
     in_units: Array  # the parameters that are in a real outcome's units
@@ -80,7 +79,7 @@ class _Sampler:
     least: Array
     level: Array
 
-    def __call__(self, sample: Sample) -> Result:
+    def __call__(self, sample: Drawn) -> Result:
         from rrbayes.likelihood.posterior import log_posterior
         from rrbayes.samplers.importance import importance_sample
 
@@ -90,10 +89,6 @@ class _Sampler:
         prior, start = replace(self.prior, default=default).located(problem, self.setup)
         density = partial(log_posterior, problem, prior, 1.0)
 
-        def expand(point: Array, _: Any) -> Expansion:
-            (value, gradient), slope = jax.linearize(jax.value_and_grad(density), point)
-            return Expansion(value, gradient, -jax.vmap(slope)(jnp.eye(len(point)))[1])
-
         turn_key, weight_key = jax.random.split(sample.key)
         pool = jax.random.normal(weight_key, (pool_size(len(weight)),))
 
@@ -101,9 +96,13 @@ class _Sampler:
             people = prior.people(problem)
             if prior.has_covariates:
                 people = people.with_rows(weight=bootstrap_weights(weight, pool, number))
-            return density(point), self.quantities.values(prior.unpack(point, problem)[0], people)
+            return density(point), all_values(
+                prior.unpack(point, problem)[0], people, self.catalogue
+            )
 
-        mode = maximise(expand, start, weight.sum(), self.setup.reach / stretch, max_steps=30)
+        mode = maximise(
+            by_autodiff(density), start, weight.sum(), self.setup.reach / stretch, max_steps=30
+        )
         root = mode.directions / jnp.sqrt(jnp.abs(mode.curvatures))
         found = importance_sample(evaluate, mode.theta, root, self.standard, turn_key)
         short = ~(found.effective_size >= self.least)

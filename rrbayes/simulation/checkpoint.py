@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from io import BytesIO
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
 from zipfile import BadZipFile
 
 import jax
@@ -13,10 +12,7 @@ import numpy as np
 
 from rrbayes.errors import InputError
 from rrbayes.running.drafts import replacing
-from rrbayes.simulation.study import Draws
-
-if TYPE_CHECKING:
-    from rrbayes.simulation.runner import Scenario
+from rrbayes.simulation.study import Draws, Scenario
 
 FORMAT = 1
 # Of the estimators' results. The first has no mark in its folder.
@@ -47,7 +43,7 @@ class Checkpoint:
                 was, now = (str(each.get(name))[:200] for each in (stored, wanted))
                 raise self._refusal(f"its {name} is {was}, and here it is {now}")
 
-    def blocks(self, number: int, scenario: "Scenario") -> Iterator[Draws]:
+    def blocks(self, number: int, scenario: Scenario) -> Iterator[Draws]:
         """The stored blocks of one scenario in order, once it is seen to reproduce them."""
         start = 0
         while (path := self._path(number, start)).exists():
@@ -67,7 +63,7 @@ class Checkpoint:
             start += len(block.status)
             yield block
 
-    def _recheck(self, block: Draws, scenario: "Scenario", stale: np.ndarray) -> None:
+    def _recheck(self, block: Draws, scenario: Scenario, stale: np.ndarray) -> None:
         # A change of edition may show in only a few of the replicates.
         count = _RECHECKED_IF_STALE if stale.any() else RECHECKED
         again = scenario.run(np.arange(min(count, len(block.status))))

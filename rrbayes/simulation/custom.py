@@ -13,11 +13,11 @@ from jax import Array
 
 from rrbayes.data import columns
 from rrbayes.errors import InputError
+from rrbayes.numerics.arrays import STATIC
 from rrbayes.quantities.intervals import Estimates
 from rrbayes.running.pickling import HoldsFunctions
 from rrbayes.simulation.estimators import Context, Estimator, Result
-from rrbayes.simulation.quantities import STATIC
-from rrbayes.simulation.surveys import Sample
+from rrbayes.simulation.surveys import Drawn
 from rrbayes.tables import critical_value
 
 Function = Callable[[dict[str, Array]], Mapping[str, Any]]
@@ -50,7 +50,9 @@ def custom(function: Function, context: Context) -> Estimator:
             f"without branching on values, from the columns {every}."
         ) from error
     z = critical_value(context.level)
-    run = _Custom(function, names, spec.outcome, context.n, answers, covariates, z)
+    run = _Custom(
+        function, names, tuple(spec.channels), spec.outcome, context.n, answers, covariates, z
+    )
     return Estimator(names, run, always=names)
 
 
@@ -73,19 +75,21 @@ def _checked(function: Function, data: dict[str, Array]) -> dict[str, Array]:
 class _Custom(HoldsFunctions):
     function: Function = field(metadata=STATIC)
     names: tuple[str, ...] = field(metadata=STATIC)
+    reports: tuple[str, ...] = field(metadata=STATIC)
     outcome: str | None = field(metadata=STATIC)
     n: int = field(metadata=STATIC)
     answers: dict[str, Any]  # each answer column's value in each answer pattern
     covariates: dict[str, Any]
     z: float
 
-    def __call__(self, sample: Sample) -> Result:
+    def __call__(self, sample: Drawn) -> Result:
         rows, who = sample.problem.rows, jnp.arange(len(sample.source))
         if len(who) != self.n:
             who = jnp.repeat(who, rows.weight.astype(int), total_repeat_length=self.n)
             who = jax.random.permutation(sample.key, who)
         data = {name: values[rows.answer[who]] for name, values in self.answers.items()}
         data |= {name: values[sample.source[who]] for name, values in self.covariates.items()}
+        data |= {name: rows.reports[k, who] for k, name in enumerate(self.reports)}  # pyright: ignore
         if self.outcome is not None and rows.outcome is not None:
             data[self.outcome] = rows.outcome[who]
         found = _checked(self.function, data)

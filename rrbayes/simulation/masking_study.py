@@ -12,16 +12,16 @@ import jax
 import numpy as np
 import pandas as pd
 
+from rrbayes.channels.masked_inputs import numbers, probabilities
 from rrbayes.errors import FitError, InputError, check_level, check_option, listing
 from rrbayes.masking import Density, LegendreDensity, raw_moments, unmask
 from rrbayes.noise import Noise, as_noise
-from rrbayes.noise.masked_inputs import numbers, probabilities
 from rrbayes.running.pickling import HoldsFunctions
 from rrbayes.running.progress import job
 from rrbayes.simulation.batches import across_hosts
 from rrbayes.simulation.runner import check_rows, check_run, run_study
 from rrbayes.simulation.scenario_grid import labelled, several, sizes
-from rrbayes.simulation.study import Draws, Layout, Study
+from rrbayes.simulation.study import Draws, Reporting, Study
 from rrbayes.solvers.verdict import Status
 
 Source = Callable[[np.random.Generator, int], np.ndarray]
@@ -159,11 +159,11 @@ class _MaskingScenario(HoldsFunctions):
         return self.targets + more
 
     @cached_property
-    def layout(self) -> Layout:
+    def layout(self) -> Reporting:
         each = self.methods.items()
         rows = [(name, q) for name, own in each for q in self.quantities(own.get("method"))]
         truth = None if self.reference is None else self._truth(self.reference, rows)
-        return Layout(self.labels, rows, truth, *np.full((2, len(rows)), np.nan))
+        return Reporting(self.labels, rows, truth, *np.full((2, len(rows)), np.nan))
 
     def _truth(self, values: _Values, rows: list[tuple[str, str]]) -> np.ndarray:
         known = dict(

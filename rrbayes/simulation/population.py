@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rrbayes.assembly.prepare import Prepared, prepare
+from rrbayes.assembly.prepare import prepare
+from rrbayes.assembly.prepared import Prepared
 from rrbayes.assembly.specification import Specification
+from rrbayes.channels.unlisted import AnyNumber
 from rrbayes.data import columns
 from rrbayes.errors import InputError, listing
 from rrbayes.likelihood.families import Family
-from rrbayes.likelihood.joint import Problem
-from rrbayes.simulation.replicates import take_rows
+from rrbayes.likelihood.problem import Problem, Rows
 
 Covariates = pd.DataFrame | Callable[[np.random.Generator, int], Any] | None
 
@@ -24,7 +25,7 @@ POOL = 2**16
 
 
 @dataclass(frozen=True)
-class Population:
+class StudyPopulation:
     """Equally likely rows of covariates. Answers and outcomes in the problems are placeholders."""
 
     frame: pd.DataFrame
@@ -35,7 +36,7 @@ class Population:
 
     def problem(self, prepared: Prepared, rows: np.ndarray, weight: np.ndarray) -> Problem:
         cells = rows if prepared.cell is None else prepared.cell[rows]
-        return take_rows(prepared.problem, cells, weight)
+        return prepared.problem.take_rows(cells, weight)
 
     @property
     def people(self) -> Problem:
@@ -48,12 +49,12 @@ def read_covariates(
 ) -> pd.DataFrame | None:
     if any(spec.random_terms for spec in specs):
         raise InputError(
-            "A study samples independent respondents, so it cannot take a model with random "
-            "effects. Remove '(1 | group)' from the formula."
+            "A study samples independent respondents, who would say nothing of clustered ones, "
+            "so it cannot take a model with random effects. Remove '(1 | group)' from the formula."
         )
     if covariates is None:
         return None
-    if not needed_columns(specs) and all(spec.family != "categorical" for spec in specs):
+    if not needed_columns(specs) and all(spec.support != "categories" for spec in specs):
         raise InputError("covariates= is given, but no formula or design reads a column of it.")
     if callable(covariates):
         try:
@@ -66,7 +67,7 @@ def read_covariates(
 
 def populate(
     generating: Specification, fitted: Specification, table: pd.DataFrame | None, named: list[str]
-) -> Population:
+) -> StudyPopulation:
     """`named` are the names in the truth, which may list a categorical outcome's levels."""
     _check_compatible(generating, fitted)
     needed = needed_columns([generating, fitted])
@@ -83,19 +84,11 @@ def populate(
     source = _prepare(generating, frame, levels)
     target = source if fitted is generating else _prepare(fitted, frame, levels)
     pattern, first = columns.distinct_rows([frame[name].to_numpy() for name in needed], len(frame))
-    return Population(frame, source, target, first, np.bincount(pattern) / len(frame))
+    return StudyPopulation(frame, source, target, first, np.bincount(pattern) / len(frame))
 
 
 def needed_columns(specs: Iterable[Specification]) -> list[str]:
     return list(dict.fromkeys(n for s in specs for n in [*s.covariates, *s.design.column_names]))
-
-
-def recorded(spec: Specification, answer: np.ndarray) -> dict[str, Any]:
-    """The answer columns that hold these answer patterns, in the design's own values."""
-    codings = spec.design.codings
-    codes = np.unravel_index(answer, [len(coding.values) for coding in codings])
-    each = zip(spec.responses, codings, codes, strict=True)
-    return {name: pd.Index(coding.values)[own] for name, coding, own in each}
 
 
 def _prepare(spec: Specification, frame: pd.DataFrame, levels: list[Hashable]) -> Prepared:
@@ -104,16 +97,20 @@ def _prepare(spec: Specification, frame: pd.DataFrame, levels: list[Hashable]) -
     frame = frame.iloc[np.resize(np.arange(len(frame)), max(len(frame), len(levels)))]
     table = spec.design.tabulate(frame)
     possible = np.nan_to_num(table.chances).sum((0, 1)).argmax(1)[table.setting]
-    data = frame.assign(**recorded(spec, possible))
+    pairs = zip(spec.responses, spec.design.codings, strict=True)
+    examples = [[coding.values[0]] * len(frame) for name, coding in pairs if name in spec.channels]
+    data = frame.assign(
+        **spec.recorded(Rows((), None, possible, None, None, np.array(examples)), [])
+    )
     if spec.outcome is not None:
         codes = np.arange(len(frame)) % len(levels)
         data[spec.outcome] = (
             pd.Categorical.from_codes(codes, pd.Index(levels))
-            if spec.family == "categorical"
+            if spec.support == "categories"
             else codes + isinstance(spec.family, Family)
         )
-    prepared = prepare(spec, data)
-    if blank := prepared.respondents.dropped:
+    prepared = prepare(spec, data).exact
+    if blank := prepared.units.dropped:
         raise InputError(
             f"covariates= has {blank:,} row(s) with a blank in {listing(frame.columns)}. Drop "
             "them, as with .dropna(), so that n counts complete respondents."
@@ -124,7 +121,7 @@ def _prepare(spec: Specification, frame: pd.DataFrame, levels: list[Hashable]) -
 def _outcome_levels(
     spec: Specification, table: pd.DataFrame | None, named: list[str]
 ) -> list[Hashable]:
-    if spec.family != "categorical":
+    if spec.support != "categories":
         return [0, 1]
     if table is not None and spec.outcome in table:
         return list(columns.categories(columns.column(table, str(spec.outcome))).categories)
@@ -139,7 +136,10 @@ def _outcome_levels(
 
 
 def _check_compatible(generating: Specification, fitted: Specification) -> None:
-    answers = [[c.values for c in spec.design.codings] for spec in (generating, fitted)]
+    answers = [
+        [c.labels if isinstance(c, AnyNumber) else c.values for c in spec.design.codings]
+        for spec in (generating, fitted)
+    ]
     if answers[0] != answers[1]:
         raise InputError(
             f"generating= gives the answers {answers[0]}, but the fitted model reads {answers[1]}. "
@@ -147,8 +147,8 @@ def _check_compatible(generating: Specification, fitted: Specification) -> None:
         )
     if fitted.outcome is None:
         return
-    drawn, read = (getattr(spec.family, "support", spec.family) for spec in (generating, fitted))
-    fits = drawn == read or (read == "real" and drawn in ("count", "positive", "bernoulli"))
+    drawn, read = (spec.support for spec in (generating, fitted))
+    fits = drawn == read or (read == "real" and drawn in ("count", "positive", "binary"))
     if generating.outcome != fitted.outcome or not fits:
         raise InputError(
             f"The fitted model needs a {read} outcome {fitted.outcome!r}, which generating= does "

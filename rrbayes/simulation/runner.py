@@ -1,9 +1,7 @@
 """Running a study's scenarios block by block, with a progress bar and a checkpoint."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from os import PathLike
-from typing import Any, Protocol
 
 import jax
 import numpy as np
@@ -11,33 +9,11 @@ import numpy as np
 from rrbayes.errors import InputError, check_integer
 from rrbayes.running.progress import job, showing
 from rrbayes.simulation.checkpoint import Checkpoint
-from rrbayes.simulation.study import Draws, Layout, Study
+from rrbayes.simulation.study import Draws, Scenario, Study
 
 MAX_ESTIMATES = 10**9
 # Of one replicate that is drawn row by row.
 MAX_ROWS = 10**7
-
-
-class Scenario(Protocol):
-    """One point of a study's grid."""
-
-    @cached_property
-    def layout(self) -> Layout: ...
-
-    @property
-    def block(self) -> int:
-        """How many replicates to run between saves."""
-        ...
-
-    def run(self, replicates: np.ndarray) -> Draws:
-        """The results of these replicates, each a function of the seed and its number alone."""
-        ...
-
-    def upgrade(self, block: Draws) -> tuple[Draws, np.ndarray]:
-        """A first-edition block as it would be today, and the rows where that cannot be told."""
-        ...
-
-    def data(self, replicate: int) -> Any: ...
 
 
 def check_run(replicates: int, seed: int) -> None:

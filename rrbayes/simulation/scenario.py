@@ -11,18 +11,19 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
+from rrbayes.assembly.respondents import answers_by_column
 from rrbayes.assembly.specification import Specification
 from rrbayes.errors import InputError
+from rrbayes.likelihood.problem import Rows
+from rrbayes.numerics.arrays import STATIC, on_host
 from rrbayes.quantities.intervals import Estimates
 from rrbayes.running.precision import float64
 from rrbayes.running.programs import compiled
 from rrbayes.simulation.batches import lanes_for, map_replicates
 from rrbayes.simulation.estimators import Context, Estimator, Result
-from rrbayes.simulation.population import recorded
-from rrbayes.simulation.quantities import STATIC
 from rrbayes.simulation.setting import Setting
-from rrbayes.simulation.study import Draws, Layout
-from rrbayes.simulation.surveys import CellSampler, RowSampler, Sample
+from rrbayes.simulation.study import Draws, Reporting
+from rrbayes.simulation.surveys import CellSampler, Drawn, RowSampler
 from rrbayes.simulation.truth import Truth
 from rrbayes.solvers.verdict import Status
 
@@ -37,16 +38,16 @@ class Replicate:
     seed: np.uint64
     truth: Truth | np.ndarray  # a prior, or the parameters
     sampler: CellSampler | RowSampler
-    estimators: tuple[Callable[[Sample], Result], ...]
+    estimators: tuple[Callable[[Drawn], Result], ...]
 
-    def sample(self, number: Array) -> tuple[Sample, Array]:
+    def sample(self, number: Array) -> tuple[Drawn, Array]:
         """The data and, under a prior, each wanted quantity's truth and whether it is possible."""
         root = jax.random.key(self.seed, impl="threefry2x32")
         for_truth, for_data = jax.random.split(jax.random.fold_in(root, number))
         if not isinstance(self.truth, Truth):
             return self.sampler.draw(for_data, jnp.asarray(self.truth)), jnp.zeros(0)
         theta, values, reached, _ = self.truth.draw(for_truth)
-        named = dict(zip(self.truth.quantities.names, values, strict=True))
+        named = dict(zip(self.truth.catalogue.names, values, strict=True))
         truth = jnp.stack([*(named.get(name, jnp.nan) for name in self.wanted), reached])
         return self.sampler.draw(for_data, theta), truth
 
@@ -58,7 +59,7 @@ class Replicate:
             [*(self._pack(run(sample), own, sample) for run, own in each), truth]
         )
 
-    def _pack(self, result: Result, chosen: tuple[int, ...], sample: Sample) -> Array:
+    def _pack(self, result: Result, chosen: tuple[int, ...], sample: Drawn) -> Array:
         table = jnp.stack(result.estimates, axis=1)[np.array(chosen, int)]
         undrawn = jnp.isnan(sample.problem.rows.weight[0])
         status = jnp.where(undrawn, int(Status.UNCONVERGED), result.status)
@@ -69,10 +70,9 @@ class Replicate:
 
 
 @compiled
-def _sample(replicate: Replicate, number: Array) -> tuple[Array | None, ...]:
+def _sample(replicate: Replicate, number: Array) -> tuple[Array, Rows]:
     sample = replicate.sample(number)[0]
-    rows = sample.problem.rows
-    return sample.source, rows.answer, rows.outcome, rows.weight
+    return sample.source, sample.problem.rows._replace(matrices=())
 
 
 @dataclass(frozen=True)
@@ -87,17 +87,17 @@ class SurveyScenario:
     chunk: int | None
 
     @cached_property
-    def layout(self) -> Layout:
-        setting, known = self.setting, self.context.quantities
+    def layout(self) -> Reporting:
+        setting, known = self.setting, self.context.catalogue
         each = self.estimators.items()
         rows = [(name, q) for name, own in each for q in self.wanted if q in own.names]
-        nulls = dict.fromkeys(known.share_names + known.coefficient_names, 0)
+        nulls = dict.fromkeys(known.shares.names + known.coefficient_names, 0)
         truth, bound, null = (
             np.array([named.get(q, np.nan) for _, q in rows], float)
             for named in (setting.values, setting.bounds, nulls)
         )
         truth = None if setting.theta is None else truth
-        return Layout(self.labels, rows, truth, bound / np.sqrt(self.context.n), null)
+        return Reporting(self.labels, rows, truth, bound / np.sqrt(self.context.n), null)
 
     def upgrade(self, block: Draws) -> tuple[Draws, np.ndarray]:
         table, stale = block.table.copy(), np.zeros(len(self.layout.rows), bool)
@@ -127,7 +127,7 @@ class SurveyScenario:
     @property
     def _usual_lanes(self) -> int:
         prepared = self.context.prepared
-        width = max(len(prepared.problem.log_device) * len(prepared.setup.reach), 4)
+        width = max(len(prepared.problem.log_device) * prepared.problem.size, 4)
         return lanes_for(max(self.replicate.sampler.rows, 16) * width)
 
     @property
@@ -162,20 +162,20 @@ class SurveyScenario:
     @float64
     def data(self, replicate: int) -> pd.DataFrame:
         found = _sample(replace(self.replicate, estimators=(), picks=()), np.uint32(replicate))
-        source, answer, outcome, weight = jax.tree.map(np.array, found)
-        who, spec = np.repeat(np.arange(len(weight)), weight.astype(int)), self.spec
+        (source, rows), spec, levels = (
+            on_host(found),
+            self.spec,
+            self.context.prepared.outcome_levels,
+        )
+        who = np.repeat(np.arange(len(source)), rows.weight.astype(int))
         frame = self.context.frame.iloc[source[who]].reset_index(drop=True)
-        for (name, values), coding in zip(
-            recorded(spec, answer[who]).items(), spec.design.codings, strict=True
-        ):
-            meanings: Any = (spec.answers or {}).get(name, spec.answers or {})
-            typed = {coding.position(m): own for own, m in meanings.items() if m is not None}
-            frame[name] = values.map(lambda v, c=coding, t=typed: t.get(c.position(v), v))
-        if spec.outcome is not None:
-            levels = pd.Index(self.context.prepared.outcome_levels)
-            frame[spec.outcome] = (
-                pd.Categorical.from_codes(outcome[who].astype(int), levels)
-                if spec.family == "categorical"
-                else outcome[who]
-            )
+        frame = frame.assign(
+            **{name: own[who] for name, own in spec.recorded(rows, levels).items()}
+        )
+        for name, coding in zip(spec.responses, spec.design.codings, strict=True):
+            if meanings := answers_by_column(spec.answers, spec.responses).get(name):
+                typed = {coding.position(m): own for own, m in meanings.items() if m is not None}
+                frame[name] = frame[name].map(lambda v, c=coding, t=typed: t.get(c.position(v), v))
+        if spec.support == "categories":
+            frame[spec.outcome] = pd.Categorical(frame[spec.outcome], levels)
         return frame

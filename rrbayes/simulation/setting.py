@@ -10,11 +10,11 @@ import numpy as np
 from jax import Array
 
 from rrbayes.likelihood.information import expected_information
-from rrbayes.likelihood.joint import Problem
+from rrbayes.likelihood.problem import Problem
+from rrbayes.quantities.catalogue import Catalogue
 from rrbayes.quantities.estimands import Linearised, linearise
 from rrbayes.running.programs import compiled
-from rrbayes.simulation.population import Population
-from rrbayes.simulation.quantities import Quantities
+from rrbayes.simulation.population import StudyPopulation
 from rrbayes.simulation.surveys import (
     CellSampler,
     RowSampler,
@@ -32,7 +32,7 @@ DRAWS = 2**18
 class Setting:
     """Under a prior, `theta` is None and there are no `values` or `bounds`."""
 
-    population: Population
+    population: StudyPopulation
     truth: Truth
     theta: np.ndarray | None
     cells: CellSampler | None
@@ -40,14 +40,14 @@ class Setting:
     bounds: dict[str, float]  # for one respondent
 
     @classmethod
-    def of(cls, population: Population, given: Mapping[str, Any]) -> "Setting":
-        quantities = Quantities.of(population.generating)
-        truth, thetas, found = read_truth(given, quantities, population.people)
+    def of(cls, population: StudyPopulation, given: Mapping[str, Any]) -> "Setting":
+        catalogue = Catalogue.of(population.generating)
+        truth, thetas, found = read_truth(given, catalogue, population.people)
         cells = cell_sampler(population, thetas)
         if truth.is_drawn:
             return cls(population, truth, None, cells, {}, {})
-        both = found[0], _bounds(thetas[0], quantities, population, cells)
-        values, bounds = (dict(zip(quantities.names, own, strict=True)) for own in both)
+        both = found[0], _bounds(thetas[0], catalogue, population, cells)
+        values, bounds = (dict(zip(catalogue.names, own, strict=True)) for own in both)
         return cls(population, truth, thetas[0], cells, values, bounds)
 
     def sampler(self, n: int) -> CellSampler | RowSampler:
@@ -58,8 +58,8 @@ class Setting:
 
 @compiled
 def _ingredients(
-    theta: Array, quantities: Quantities, people: Problem, sampler: CellSampler | RowSampler | None
-) -> tuple[Array, Linearised]:
+    theta: Array, catalogue: Catalogue, people: Problem, sampler: CellSampler | RowSampler | None
+) -> tuple[Array, list[Linearised]]:
     over = people
     if isinstance(sampler, CellSampler):
         over = sampler.generating.with_rows(weight=cell_chances(theta, sampler.generating))
@@ -67,23 +67,25 @@ def _ingredients(
         own = RowSampler(sampler.generating, None, sampler.rows)
         over = own.draw(jax.random.key(0), theta).problem
     information = expected_information(theta, over) / over.rows.weight.sum()
-    return information, linearise(quantities.natural(people), theta, people)
+    return information, [linearise(theta, people, q.estimand) for q in catalogue.natural(people)]
 
 
 def _bounds(
-    theta: np.ndarray, quantities: Quantities, population: Population, cells: CellSampler | None
+    theta: np.ndarray, catalogue: Catalogue, population: StudyPopulation, cells: CellSampler | None
 ) -> np.ndarray:
     """The least standard deviation of an unbiased estimate from one respondent, or NaN."""
-    sampler = cells
-    if cells is None and population.generating.spec.outcome is not None:
+    sampler, spec = cells, population.generating.spec
+    if cells is None and (spec.outcome or spec.channels):
         sampler = row_sampler(population, DRAWS)
-    found = _ingredients(jnp.asarray(theta), quantities, population.people, sampler)
+    found = _ingredients(jnp.asarray(theta), catalogue, population.people, sampler)
     information, natural = jax.tree.map(np.array, found)
     scale = np.sqrt(np.diag(information)) + 1e-300
     correlation = information / scale / scale[:, None]
     if np.linalg.matrix_rank(correlation, rtol=1e-11) < len(theta):
-        return np.full(len(quantities.names), np.nan)
+        return np.full(len(catalogue.names), np.nan)
     covariance = np.linalg.inv(correlation) / scale / scale[:, None]
-    transform = np.array(quantities.to_coefficients)
+    transform = np.array(catalogue.to_coefficients)
     coefficients = (transform @ covariance * transform).sum(1)
-    return np.sqrt(np.concatenate([natural.variance(covariance)[0], coefficients]))
+    pairs = zip(catalogue.natural(population.people), natural, strict=True)
+    variances = [q.values(lambda *_, own=own: own.variance(covariance))[0] for q, own in pairs]
+    return np.sqrt(np.concatenate([*variances, coefficients]))

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
@@ -14,11 +15,8 @@ from rrbayes.quantities.intervals import Estimates
 from rrbayes.solvers.verdict import Status
 from rrbayes.tables import Summary
 
-if TYPE_CHECKING:
-    from rrbayes.simulation.runner import Scenario
 
-
-class Layout(NamedTuple):
+class Reporting(NamedTuple):
     """What one scenario reports. The arrays have an entry for each of `rows`."""
 
     labels: dict[str, Any]  # its place in the grid
@@ -34,7 +32,7 @@ class Draws(NamedTuple):
     truth: np.ndarray  # [replicates, rows], or no columns if the layout has it
 
     @classmethod
-    def empty(cls, layout: Layout, replicates: int) -> "Draws":
+    def empty(cls, layout: Reporting, replicates: int) -> "Draws":
         rows = len(layout.rows)
         # Summaries read one row's replicates at a time, so those lie together in memory.
         return cls(
@@ -49,6 +47,28 @@ class Draws(NamedTuple):
         for whole, part in zip(self, block, strict=True):
             whole[start : start + size] = part[:size]
         return size
+
+
+class Scenario(Protocol):
+    """One point of a study's grid."""
+
+    @cached_property
+    def layout(self) -> Reporting: ...
+
+    @property
+    def block(self) -> int:
+        """How many replicates to run between saves."""
+        ...
+
+    def run(self, replicates: np.ndarray) -> Draws:
+        """The results of these replicates, each a function of the seed and its number alone."""
+        ...
+
+    def upgrade(self, block: Draws) -> tuple[Draws, np.ndarray]:
+        """A first-edition block as it would be today, and the rows where that cannot be told."""
+        ...
+
+    def data(self, replicate: int) -> Any: ...
 
 
 class _Series(NamedTuple):
@@ -68,7 +88,7 @@ class Study:
     """The results of `simulate` or `simulate_masking`."""
 
     facts: dict[str, str]
-    _scenarios: Sequence["Scenario"]
+    _scenarios: Sequence[Scenario]
     _draws: Sequence[Draws]
 
     def summary(self, *, null: Mapping[str, float] | None = None) -> pd.DataFrame:

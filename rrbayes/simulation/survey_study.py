@@ -7,19 +7,18 @@ from os import PathLike
 from typing import Any
 
 from rrbayes.errors import InputError, check_integer, check_level, check_option, listing
-from rrbayes.fitting.fit_report import model_facts
 from rrbayes.model import Model
+from rrbayes.quantities.catalogue import Catalogue
 from rrbayes.running.precision import float64
 from rrbayes.simulation.bayes_estimator import Bayes
 from rrbayes.simulation.custom import custom
-from rrbayes.simulation.estimators import Context, Estimator, Method, moments
-from rrbayes.simulation.maximum_likelihood import maximum_likelihood
+from rrbayes.simulation.estimators import Configured, Context, Estimator, moments
+from rrbayes.simulation.ml_estimator import maximum_likelihood
 from rrbayes.simulation.population import (
     Covariates,
     populate,
     read_covariates,
 )
-from rrbayes.simulation.quantities import Quantities
 from rrbayes.simulation.runner import check_run, run_study
 from rrbayes.simulation.scenario import SurveyScenario
 from rrbayes.simulation.scenario_grid import labelled, several, sizes, truth_grid
@@ -28,7 +27,7 @@ from rrbayes.simulation.study import Study
 from rrbayes.simulation.truth import by_coefficient, is_prior, shown
 
 Binder = Callable[[Context], Estimator]
-Choice = str | Method | Callable[..., Any]
+Choice = str | Configured | Callable[..., Any]
 
 ESTIMATORS: dict[str, Binder] = {
     "moments": moments,
@@ -105,7 +104,7 @@ def simulate(
     for (label, fitted), (origin, source) in itertools.product(models.items(), sources.items()):
         named = [name for _, values in truths for name in values]
         population = populate((source or fitted).spec, fitted.spec, table, named)
-        known = Quantities.of(population.fitted)
+        known = Catalogue.of(population.fitted)
         for place, values in truths:
             setting = Setting.of(population, values)
             point = {name: shown(v) if is_prior(v) else v for name, v in place.items()}
@@ -113,7 +112,7 @@ def simulate(
                 context = Context(population.fitted, known, population.frame, size, level)
                 bound = {name: bind(context) for name, bind in binders.items()}
                 wanted = _choose(
-                    quantities, [*known.share_names, *by_coefficient(values, known)], bound
+                    quantities, [*known.shares.names, *by_coefficient(values, known)], bound
                 )
                 labels = dict([*label, *origin, *point.items()], n=size)
                 scenarios.append(
@@ -124,7 +123,7 @@ def simulate(
     facts = {}
     for prefix, group in [("", models), ("generating ", sources)]:
         for label, each in group.items():
-            own = {} if each is None else model_facts(each.spec)
+            own = {} if each is None else each.spec.facts()
             tag = "".join(f" ({name})" for _, name in label)
             facts |= {f"{prefix}{name}{tag}": text for name, text in own.items()}
     shared = {name: value for name, value in truths[0][1].items() if name not in truths[0][0]}
@@ -168,7 +167,7 @@ def _binders(estimators: Any) -> dict[str, Binder]:
         raise InputError(f"estimators= is empty. Choose from {listing(ESTIMATORS)}.")
 
     def binder(choice: Any) -> Binder:
-        if isinstance(choice, Method):
+        if isinstance(choice, Configured):
             return choice.bind
         if isinstance(choice, Callable):
             return partial(custom, choice)

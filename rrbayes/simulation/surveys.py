@@ -1,6 +1,6 @@
 """Drawing one survey: a count for each possible cell where those are few, otherwise rows."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import jax
@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rrbayes.likelihood import joint as likelihood
 from rrbayes.likelihood.factors import Category
-from rrbayes.likelihood.joint import Problem
+from rrbayes.likelihood.joint import draw_survey, row_logliks
+from rrbayes.likelihood.problem import Problem
+from rrbayes.numerics.arrays import STATIC
+from rrbayes.numerics.multinomial import cell_counts
 from rrbayes.running.programs import compiled
-from rrbayes.simulation.population import Population
-from rrbayes.simulation.quantities import STATIC
-from rrbayes.simulation.replicates import cell_counts, take_rows
+from rrbayes.simulation.population import StudyPopulation
 from rrbayes.simulation.runner import check_rows
 
 MAX_CELLS = 1024
@@ -22,7 +22,7 @@ MAX_CELLS = 1024
 TAIL = 1e-13
 
 
-class Sample(NamedTuple):
+class Drawn(NamedTuple):
     """One replicate. A row of `problem` stands for `rows.weight` respondents, perhaps none."""
 
     problem: Problem  # the fitted model, in the basis of the study's `Prepared`
@@ -42,13 +42,13 @@ class CellSampler:
     def rows(self) -> int:
         return len(self.source)
 
-    def draw(self, key: Array, theta: Array) -> Sample:
+    def draw(self, key: Array, theta: Array) -> Drawn:
         own, onward = jax.random.split(key)
         chances = cell_chances(theta, self.generating)
         counts = cell_counts(own, self.n, chances)
         # A prior can draw a mean beyond the listed counts. That replicate fails, and is counted.
         counts = jnp.where(jnp.abs(chances.sum() - 1) < 1e-9, counts, jnp.nan)
-        return Sample(self.fitted.with_rows(weight=counts), self.source, onward)
+        return Drawn(self.fitted.with_rows(weight=counts), self.source, onward)
 
 
 @jax.tree_util.register_dataclass
@@ -58,17 +58,17 @@ class RowSampler:
     fitted: Problem | None  # None if it is the same
     rows: int = field(metadata=STATIC)
 
-    def draw(self, key: Array, theta: Array) -> Sample:
+    def draw(self, key: Array, theta: Array) -> Drawn:
         who, answers, onward = jax.random.split(key, 3)
         size, weight = len(self.generating.rows.weight), jnp.ones(self.rows)
         source = (jax.random.uniform(who, (self.rows,)) * size).astype(jnp.int32)
-        problem = likelihood.draw(answers, theta, take_rows(self.generating, source, weight))[0]
+        problem = draw_survey(answers, theta, self.generating.take_rows(source, weight))
         if self.fitted is not None:
-            problem = _answered(take_rows(self.fitted, source, weight), problem)
-        return Sample(problem, source, onward)
+            problem = _answered(self.fitted.take_rows(source, weight), problem)
+        return Drawn(problem, source, onward)
 
 
-def row_sampler(population: Population, n: int) -> RowSampler:
+def row_sampler(population: StudyPopulation, n: int) -> RowSampler:
     check_rows(n)
     every = np.arange(len(population.frame)), np.ones(len(population.frame))
     same = population.fitted is population.generating
@@ -77,7 +77,7 @@ def row_sampler(population: Population, n: int) -> RowSampler:
 
 
 def cell_chances(theta: Array, cells: Problem) -> Array:
-    return cells.rows.weight * jnp.exp(likelihood.row_logliks(theta, cells))
+    return cells.rows.weight * jnp.exp(row_logliks(theta, cells))
 
 
 @compiled
@@ -85,11 +85,13 @@ def _chances_at(thetas: Array, cells: Problem) -> Array:
     return jax.vmap(cell_chances, (0, None))(thetas, cells)
 
 
-def cell_sampler(population: Population, thetas: np.ndarray) -> CellSampler | None:
+def cell_sampler(population: StudyPopulation, thetas: np.ndarray) -> CellSampler | None:
     """A sampler of one respondent, or None if there are too many cells at any of `thetas`."""
     problem = population.generating.problem
     outcome, answers = problem.structure.outcome, problem.log_device.shape[-1]
     room = MAX_CELLS // (len(population.distinct) * answers)
+    if problem.structure.reported:
+        return None
 
     def listing(values: int) -> CellSampler:
         value, pattern, answer = np.indices((values, len(population.distinct), answers), np.int32)
@@ -99,7 +101,7 @@ def cell_sampler(population: Population, thetas: np.ndarray) -> CellSampler | No
             for prepared in (population.generating, population.fitted)
         )
         outcomes = None if outcome is None else value.ravel().astype(float)
-        drawn = replace(drawn, rows=drawn.rows._replace(answer=answer.ravel(), outcome=outcomes))
+        drawn = drawn.with_rows(answer=answer.ravel(), outcome=outcomes)
         return CellSampler(drawn, _answered(fitted, drawn), source, np.float64(1))  # pyright: ignore
 
     if outcome is None or isinstance(outcome, Category):
@@ -119,4 +121,4 @@ def cell_sampler(population: Population, thetas: np.ndarray) -> CellSampler | No
 
 def _answered(fitted: Problem, drawn: Problem) -> Problem:
     outcome = None if fitted.structure.outcome is None else drawn.rows.outcome
-    return replace(fitted, rows=fitted.rows._replace(answer=drawn.rows.answer, outcome=outcome))
+    return fitted.with_rows(answer=drawn.rows.answer, outcome=outcome, reports=drawn.rows.reports)

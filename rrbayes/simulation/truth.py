@@ -13,9 +13,11 @@ from jax.scipy.special import logit
 
 from rrbayes.errors import InputError, listing
 from rrbayes.likelihood.factors import Amount
-from rrbayes.likelihood.joint import Leaf, Problem
+from rrbayes.likelihood.problem import Problem
+from rrbayes.numerics.arrays import STATIC, Leaf
+from rrbayes.numerics.roots import find_root
+from rrbayes.quantities.catalogue import Catalogue, all_values
 from rrbayes.running.programs import compiled
-from rrbayes.simulation.quantities import STATIC, Quantities
 
 # A share of 0 or 1 has no finite parameter, so it is moved this far inside.
 EDGE = 1e-13
@@ -23,7 +25,7 @@ PILOT_DRAWS = 1024
 _LOG_SCALE = "scale: Intercept"
 
 
-class Drawn(NamedTuple):
+class DrawnTruth(NamedTuple):
     theta: Array
     values: Array  # of every quantity
     reached: Array  # whether `theta` gives the values asked for
@@ -37,38 +39,26 @@ class Truth:
 
     names: tuple[str, ...] = field(metadata=STATIC)
     given: tuple[Any, ...]
-    quantities: Quantities
+    catalogue: Catalogue
     people: Problem
     real: Leaf  # which parameters are in the outcome's units
 
-    def draw(self, key: Array) -> Drawn:
+    def draw(self, key: Array) -> DrawnTruth:
         """Solve for the parameters by Newton's method, which serves every model and scale."""
         keys = jax.random.split(key, len(self.given))
         wanted = jnp.stack(
             [v.sample(k) if is_prior(v) else v for v, k in zip(self.given, keys, strict=True)]
         )
-        chosen = np.array([self.quantities.names.index(name) for name in self.names])
+        chosen = np.array([self.catalogue.names.index(name) for name in self.names])
         goal = self._straighten(wanted)
 
-        def gap(theta: Array) -> tuple[Array, Array]:
-            found = self._straighten(self.quantities.values(theta, self.people)[chosen]) - goal
-            return found, found
+        def gap(theta: Array) -> Array:
+            return self._straighten(all_values(theta, self.people, self.catalogue)[chosen]) - goal
 
-        def newton(state: tuple[Array, ...]) -> tuple[Array, ...]:
-            theta, _, _, steps = state
-            jacobian, miss = jax.jacfwd(gap, has_aux=True)(theta)
-            normal = jacobian.T @ jacobian
-            step = jnp.linalg.solve(normal + 1e-13 * jnp.diag(jnp.diag(normal)), -miss @ jacobian)
-            step /= jnp.maximum(jnp.abs(step * ~self.real).max() / 3, 1)
-            moved = (jnp.abs(step) / (1 + jnp.abs(theta))).max()
-            return theta + jnp.nan_to_num(step), jacobian, moved, steps + 1
-
-        size = len(self.real)
-        first = (jnp.zeros(size), jnp.zeros((len(goal), size)), jnp.ones(()), jnp.zeros((), int))
-        last = jax.lax.while_loop(lambda s: (s[2] > 1e-9) & (s[3] < 100), newton, first)
-        values = self.quantities.values(last[0], self.people)
+        theta, jacobian, _ = find_root(gap, jnp.zeros(len(self.real)), 1e-9, ~self.real)
+        values = all_values(theta, self.people, self.catalogue)
         reached = jnp.allclose(values[chosen], wanted, rtol=1e-7, atol=1e-10)
-        return Drawn(last[0], values.at[chosen].set(wanted), reached, last[1])
+        return DrawnTruth(theta, values.at[chosen].set(wanted), reached, jacobian)
 
     def _straighten(self, values: Array) -> Array:
         """The values on scales that are nearly linear in the parameters."""
@@ -81,11 +71,13 @@ class Truth:
 
     def kind(self, name: str) -> str:
         outcome = self.people.structure.outcome
-        if name in self.quantities.coefficient_names:
+        if name in self.catalogue.coefficient_names:
             return "real"
-        if name in self.quantities.share_names or not isinstance(outcome, Amount):
+        if name in self.catalogue.shares.names or not isinstance(outcome, Amount):
             return "share"
-        return "real" if name[:4] == "mean" and outcome.family.support == "real" else "positive"
+        layout: Any = self.catalogue.outcome
+        is_mean = layout.names.index(name) < len(layout.states.names)
+        return "real" if is_mean and outcome.family.support == "real" else "positive"
 
     @property
     def is_drawn(self) -> bool:
@@ -104,13 +96,13 @@ def shown(value: Any) -> str:
 
 
 @compiled
-def _pilot(truth: Truth, keys: Array) -> Drawn:
+def _pilot(truth: Truth, keys: Array) -> DrawnTruth:
     return jax.lax.map(truth.draw, keys)
 
 
-def by_coefficient(given: Mapping[str, Any], quantities: Quantities) -> dict[str, Any]:
+def by_coefficient(given: Mapping[str, Any], catalogue: Catalogue) -> dict[str, Any]:
     """`given` with "scale", which names a prior too, turned into the log that the model holds."""
-    scales = [name for name in quantities.coefficient_names if name.startswith("scale: ")]
+    scales = [name for name in catalogue.coefficient_names if name.startswith("scale: ")]
     if "scale" not in given or scales != [_LOG_SCALE] or _LOG_SCALE in given:
         return dict(given)
     scale = given["scale"]
@@ -128,27 +120,27 @@ def by_coefficient(given: Mapping[str, Any], quantities: Quantities) -> dict[str
 
 
 def read_truth(
-    given: Mapping[str, Any], quantities: Quantities, people: Problem
+    given: Mapping[str, Any], catalogue: Catalogue, people: Problem
 ) -> tuple[Truth, np.ndarray, np.ndarray]:
-    """The checked truth, with its parameters and quantities: one row, or pilot draws of a prior."""
-    given = by_coefficient(given, quantities)
-    options = f"This model's quantities are {listing(quantities.names, 40)}."
+    """The checked truth, with its parameters and catalogue: one row, or pilot draws of a prior."""
+    given = by_coefficient(given, catalogue)
+    options = f"This model's quantities are {listing(catalogue.names, 40)}."
     for name, value in given.items():
-        if name not in quantities.names:
+        if name not in catalogue.names:
             raise InputError(f"truth= names {name!r}, which the model lacks. {options}")
         if not (value.shape() == () if is_prior(value) else _is_number(value)):
             raise InputError(
                 f"truth[{name!r}]={value!r} must be a finite number, a list of numbers, or a "
                 "NumPyro distribution of one number."
             )
-    outcome, real = people.structure.outcome, np.zeros(len(quantities.coefficient_names), bool)
+    outcome, real = people.structure.outcome, np.zeros(len(catalogue.coefficient_names), bool)
     if isinstance(outcome, Amount) and outcome.family.support == "real":
         real[people.part_slices[outcome.part]] = True
     values = tuple(value if is_prior(value) else float(value) for value in given.values())
-    truth = Truth(tuple(given), values, quantities, people, np.asarray(real))
+    truth = Truth(tuple(given), values, catalogue, people, np.asarray(real))
     keys = jax.random.split(jax.random.key(0), PILOT_DRAWS if truth.is_drawn else 1)
     theta, found, reached, jacobian = map(np.array, _pilot(truth, keys))
-    wanted = found[:, [quantities.names.index(name) for name in given]]
+    wanted = found[:, [catalogue.names.index(name) for name in given]]
 
     for name, own in zip(given, wanted.T, strict=True):
         low, high = {"share": (0, 1), "positive": (0, np.inf)}.get(truth.kind(name), (-np.inf,) * 2)

@@ -1,4 +1,4 @@
-"""Maximum likelihood for any problem: starting values, accelerated EM and plain EM."""
+"""Maximum likelihood for any problem: accelerated EM and plain EM."""
 
 from typing import NamedTuple
 
@@ -8,11 +8,11 @@ import numpy as np
 from jax import Array
 
 from rrbayes.likelihood.default_prior import DefaultPrior
-from rrbayes.likelihood.information import louis
-from rrbayes.likelihood.joint import Leaf, Problem, at_answer
-from rrbayes.likelihood.quadrature import clustered_louis
+from rrbayes.likelihood.problem import Problem
+from rrbayes.likelihood.quadrature import expand_loglik
+from rrbayes.likelihood.starts import Setup, neutral_start
+from rrbayes.numerics.arrays import Leaf, select
 from rrbayes.numerics.newton import (
-    MAX_STEPS,
     Expansion,
     Optimum,
     Search,
@@ -22,7 +22,6 @@ from rrbayes.numerics.newton import (
     leverage,
     maximise,
     search_from,
-    select,
     summit,
     unstarted,
 )
@@ -36,56 +35,11 @@ PLAIN_BLOCK = 500
 _MOST_UNSHRINKING = 10
 
 
-class Setup(NamedTuple):
-    """What a fit needs beside the problem. None of it depends on the answers."""
-
-    unbiased: Leaf  # weights that estimate each state without bias, [states, settings, answers]
-    projectors: tuple[Leaf, ...]  # for each part, [variants, terms]: constants to coefficients
-    reach: Leaf  # see `maximise`
-    prior: DefaultPrior | None = None  # not yet centred on `neutral_start`
-
-
 class Restriction(NamedTuple):
     """Keeps the parameters on the plane `free @ theta + fixed`; `free` is a projection."""
 
     free: Leaf
     fixed: Leaf
-
-
-def moment_start(problem: Problem, setup: Setup) -> Array:
-    """Moment estimates pulled inside their range, with no effect of any covariate."""
-    return _start(problem, setup, at_answer(setup.unbiased, problem.rows))
-
-
-def neutral_start(problem: Problem, setup: Setup) -> Array:
-    """Equally likely states that share the outcome's pooled distribution."""
-    states = len(setup.unbiased)
-    return _start(problem, setup, jnp.full((states, 1), 1 / states))
-
-
-def _start(problem: Problem, setup: Setup, states: Array) -> Array:
-    rows, outcome = problem.rows, problem.structure.outcome
-    weight = rows.weight / rows.weight.sum()
-    targets: dict[int, Array] = {}
-    for factor in problem.structure.state_factors:
-        targets |= factor.start((states * weight).sum(1))
-    if outcome is not None and rows.outcome is not None:
-        targets |= outcome.start(rows.outcome, weight, states * weight)
-    return jnp.concatenate(
-        [
-            (targets[part] * projector[:, None]).mean(0).ravel()
-            for part, projector in enumerate(setup.projectors)
-        ]
-    )
-
-
-def expand_loglik(
-    theta: Array, problem: Problem, complete: Array | bool = False, anchor: Array | None = None
-) -> Expansion:
-    """Louis's expansion over the problem's independent units: rows, or else clusters."""
-    if problem.structure.random is None:
-        return louis(theta, problem, complete, anchor)
-    return clustered_louis(theta, problem, complete)
 
 
 class Objective(NamedTuple):
@@ -122,6 +76,8 @@ class Objective(NamedTuple):
             free = self.restriction.free
             held = (jnp.eye(len(theta)) - free) * (1 + jnp.abs(information).max())
             gradient, information = free @ gradient, free @ information @ free + held
+        if self.problem.ranks is not None:
+            information += jnp.diag(~self.problem.is_real) * 2 * (1 + jnp.linalg.norm(information))
         return Expansion(value + self.log_prior(theta), gradient, information)
 
 
@@ -136,39 +92,32 @@ class Attempts(NamedTuple):
     done: Array
 
 
-def accelerated_em(
-    objective: Objective,
-    start: Array,
-    reach: Array,
-    max_steps: Array | int = MAX_STEPS,
-    restarts: Array | int = RESTARTS,
-) -> Optimum:
-    """The best maximum found. The likelihood is not concave, so a weak fit is searched again."""
-    return attempt(objective, start, reach, max_steps, restarts, no_attempts(start)).best
-
-
 def no_attempts(start: Array, pausing: bool = False) -> Attempts:
     zero, nowhere = jnp.int64(0), unstarted(start)
     return Attempts(zero, nowhere, nowhere, search_from(start) if pausing else None, zero, zero > 0)
 
 
-def attempt(
+def accelerated_em(
     objective: Objective,
     start: Array,
     reach: Array,
     max_steps: Array | int,
     restarts: Array | int,
     attempts: Attempts,
-    pause_after: Array | int = 2**62,
+    pause_after: Array | int,
 ) -> Attempts:
-    """Go on with `accelerated_em`, for `pause_after` steps at most."""
+    """Go on with accelerated EM, for `pause_after` steps at most.
+
+    The likelihood is not concave, so a weak fit is searched again from other points.
+    """
     size = objective.size
     # Quadrature nodes follow the parameters, so the value and its slope agree only to their error.
     slack = 0.0 if objective.problem.structure.random is None else 1e-4
 
     # Rival maxima are a matter of few rows, and the distant ones are steep slopes.
     problem = objective.problem
-    work, has_slopes = problem.used * len(start), problem.rows.matrices[0].shape[-2] > 1
+    work = problem.used * problem.is_real.sum()
+    has_slopes = problem.is_real[problem.part_slices[0]].sum() > problem.structure.columns[0]
     useful = jnp.where(
         work > 500_000, 2, jnp.where(has_slopes & (work < 3000), RESTARTS, NEAR_RESTARTS)
     )
@@ -176,7 +125,7 @@ def attempt(
 
     def go_on(state: Attempts) -> Attempts:
         number, first, best, paused, steps, _ = state
-        point = jnp.where(number == 0, start, _restart(number - 1, first, start, reach))
+        point = jnp.where(number == 0, start, _restart(number - 1, first, start, reach, problem))
         search = fresh = search_from(objective.place(point))
         if paused is not None:
             search = select(paused.best.steps > 0, paused, fresh)
@@ -204,13 +153,14 @@ def attempt(
     )
 
 
-def unshrunk(optimum: Optimum, prior: DefaultPrior) -> tuple[Array, Array]:
+def unshrunk(optimum: Optimum, _: Problem, setup: Setup) -> tuple[Array, Array]:
     """The Newton step from a penalised fit that takes the prior off its slopes, and its covariance.
 
     The mode of a heavy-tailed prior has a sharp curvature, so intervals from that would be narrow
     just where the data say little.
     """
-    root = optimum.directions * jnp.sqrt(~optimum.flat / (optimum.curvatures + optimum.flat))
+    root, prior = optimum.root, setup.prior
+    assert prior is not None
     curvature = -jax.hessian(prior.slope_penalty)(optimum.theta)
     from_prior, vectors = jnp.linalg.eigh(root.T @ curvature @ root)
     root = root @ vectors / jnp.sqrt(jnp.clip(1 - from_prior, 1 / _MOST_UNSHRINKING, 1))
@@ -223,9 +173,10 @@ def is_weak(optimum: Optimum, reach: Array, limit: float = WEAK) -> Array:
     return ~optimum.converged | loose.any()
 
 
-def _restart(number: Array, first: Optimum, start: Array, reach: Array) -> Array:
+def _restart(number: Array, first: Optimum, start: Array, reach: Array, problem: Problem) -> Array:
     """Points around the first maximum: along its least certain directions, far off, steeper."""
-    which = (number // 2) % len(start)
+    pair, size = number // 2, problem.is_real.sum()
+    which = pair % size
     spread = jnp.minimum(3 / jnp.sqrt(jnp.abs(first.curvatures)), 3.0)
     spread = jnp.where(
         first.flat, jnp.minimum(spread, 6 / leverage(first.directions, reach)), spread
@@ -233,11 +184,11 @@ def _restart(number: Array, first: Optimum, start: Array, reach: Array) -> Array
     centre = first.theta - first.along_flat(first.theta - start)
     centre = jnp.where(first.converged, centre, start)
     near = (1 - 2 * (number % 2)) * spread[which] * first.directions[:, which]
-    scatter = np.random.default_rng(0).normal(size=(RESTARTS // 2, len(start)))
-    scatter *= np.resize([2, 5, 12], (len(scatter), 1))
+    normals = np.random.default_rng(0).normal(size=RESTARTS // 2 * len(start))
+    scatter = problem.in_place(jax.lax.dynamic_slice_in_dim(normals, pair * size, len(start)))
     # Through the symmetric root, so that an eigenvector's arbitrary sign does not matter.
     root = first.directions * spread @ first.directions.T
-    far = (1 - 2 * (number % 2)) * root @ jnp.asarray(scatter)[number // 2]
+    far = (1 - 2 * (number % 2)) * root @ scatter * jnp.array([2, 5, 12])[pair % 3]
     far = jnp.where(number < RESTARTS - 2, far, centre * (4 + 12 * (number % 2)))
     return centre + jnp.where(number < NEAR_RESTARTS, near, far)
 

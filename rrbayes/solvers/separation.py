@@ -4,18 +4,22 @@ Their likelihood is flat between rows, so Newton's method cannot climb it. But a
 coefficients the rows change sides one by one, and a sort finds the best place exactly.
 """
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rrbayes.likelihood.joint import Problem, linear_predictors, log_joint, marginalise
+from rrbayes.likelihood.joint import log_joint, marginalise
+from rrbayes.likelihood.problem import Problem, linear_predictors
 from rrbayes.numerics.newton import Optimum
 from rrbayes.solvers.em import is_weak
 
 # A step is worth looking for when some row's linear predictor has a standard error above this.
 DOUBTFUL = 1.0
 _ROWS_SORTED = 200_000
+_DIRECTIONS = 251
 _FAR = 1e12
 # The search gives up if its first tries leave this much log-likelihood to gain.
 _HOPELESS, _FIRST_TRIES = 12.0, 8
@@ -25,7 +29,7 @@ def can_step(problem: Problem) -> bool:
     """Whether the first part is one yes/no predictor with slopes, for independent rows."""
     variants, terms, _ = problem.rows.matrices[0].shape
     structure = problem.structure
-    yes_or_no = max(structure.hidden[0].value) == 1
+    yes_or_no = max(structure.traits[0].value) == 1
     return yes_or_no and variants == 1 and terms > 1 and structure.random is None
 
 
@@ -35,6 +39,12 @@ def is_beaten_by_step(optimum: Optimum, problem: Problem, reach: Array) -> Array
     Each try keeps one row just on its better side of the step. With up to three terms and 300
     rows that visits every step that could be the best; beyond, it may miss one.
     """
+    is_doubtful = is_weak(optimum, reach, DOUBTFUL)
+    search = partial(_search, optimum, problem, is_doubtful)
+    return jax.lax.cond(is_doubtful, search, lambda: jnp.array(False))
+
+
+def _search(optimum: Optimum, problem: Problem, is_doubtful: Array) -> Array:
     x, weight = problem.rows.matrices[0][0], problem.rows.weight
     own, *others = linear_predictors(optimum.theta, problem)
 
@@ -48,13 +58,16 @@ def is_beaten_by_step(optimum: Optimum, problem: Problem, reach: Array) -> Array
     # No step recovers from a greater loss, and this floor keeps sums exact beside a log of 0.
     low, high = jnp.maximum(changes, -1 - jnp.maximum(changes.max(0), 0).sum())
     gain, needed = high - low, 1e-6 - low.sum()
-    terms, lines = len(x), max(1, 3 * (len(x) - 3))
-    scatter = jnp.asarray(np.random.default_rng(0).normal(size=(251, terms)))
+    is_real = problem.is_real[: len(x)]
+    lines = jnp.maximum(1, 3 * ((terms := is_real.sum()) - 3))
+    normals = np.random.default_rng(0).normal(size=_DIRECTIONS * len(x))
     nearest = jnp.argsort(jnp.where(movable, jnp.abs(own[0, 0]), jnp.inf))
     used = movable.sum()
-    tries = jnp.minimum(2 * used, _ROWS_SORTED // (lines * used)) * is_weak(
-        optimum, reach, DOUBTFUL
-    )
+    # A batch runs both sides of a condition, so fits that are in no doubt need this too.
+    tries = jnp.minimum(2 * used, _ROWS_SORTED // (lines * used)) * is_doubtful
+
+    def scatter(number: Array | int) -> Array:
+        return jax.lax.dynamic_slice_in_dim(normals, number % _DIRECTIONS * terms, len(x)) * is_real
 
     def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
         number, best = state
@@ -66,10 +79,10 @@ def is_beaten_by_step(optimum: Optimum, problem: Problem, reach: Array) -> Array
             return vector / jnp.linalg.norm(vector)
 
         def climb(line: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-            direction = level(scatter[(number // 2 * lines + line) % len(scatter)])
+            direction = level(scatter(number // 2 * lines + line))
             return _best_on_line(state[0], direction, x, gain)
 
-        start = (1 - 2 * (number % 2)) * level(optimum.theta[:terms] + 1e-3 * scatter[-1])
+        start = (1 - 2 * (number % 2)) * level(optimum.theta[: len(x)] + 1e-3 * scatter(-1))
         start += 1e-9 * jnp.sign(gain[row]) * anchor
         return number + 1, jnp.maximum(best, jax.lax.fori_loop(0, lines, climb, (start, best))[1])
 

@@ -9,17 +9,15 @@ from jax import Array
 
 from rrbayes.likelihood.factors import Amount
 from rrbayes.likelihood.information import expected_information
-from rrbayes.likelihood.joint import (
-    Problem,
-    linear_predictors,
-    log_prior_state,
-    pull_inside,
-)
+from rrbayes.likelihood.joint import state_chances
+from rrbayes.likelihood.problem import Problem, linear_predictors
+from rrbayes.likelihood.starts import Setup, neutral_start
 from rrbayes.numerics.newton import Optimum
-from rrbayes.solvers.em import Setup, neutral_start
 
 # Where a probability of exactly 0 is moved to, so that its information can be measured.
 JUST_INSIDE = 1e-4
+# At a boundary, a share below this is exactly 0.
+VANISHED = 1e-6
 # A loading on a flat direction below this is rounding error.
 NEGLIGIBLE = 1e-4
 
@@ -60,16 +58,16 @@ def boundary_covariance(optimum: Optimum, problem: Problem, setup: Setup) -> tup
     information gives it, in the limit, the variance of the unconstrained estimate.
     """
     hidden = np.array([part for factor in problem.structure.hidden for part in factor.parts])
-    of_outcome = np.ones(len(optimum.theta))
-    for part in hidden:
-        of_outcome[problem.part_slices[part]] = 0
+    of_outcome = ~problem.in_parts(hidden)
     # An empty state's outcome parameters drift, and must not lend information on its share.
     drift = optimum.along_flat((optimum.theta - neutral_start(problem, setup)) * of_outcome)
     theta = optimum.theta - _saturated_parts(optimum.theta, problem)[hidden].any() * drift
-    information = expected_information(theta, problem, JUST_INSIDE)
+    information = expected_information(theta, problem, JUST_INSIDE) + jnp.diag(
+        1.0 * ~problem.is_real
+    )
     if (random := problem.structure.random) is not None:
         # That information takes rows as independent, so it serves the flat directions alone.
-        flat = (optimum.directions * optimum.flat).at[problem.part_slices[random.sds[0]]].set(0)
+        flat = optimum.directions * optimum.flat * ~problem.in_parts(random.sds)[:, None]
         within = flat.T @ information @ flat + jnp.diag(jnp.square(flat).sum(0) < 0.5)
         return theta, optimum.covariance + flat @ jnp.linalg.pinv(within, rtol=1e-15) @ flat.T
     values, vectors = jnp.linalg.eigh(information)
@@ -82,25 +80,24 @@ def moves_on_flat(optimum: Optimum, transform: Any) -> Any:
     return (moves**2).sum(1) > NEGLIGIBLE**2 * (transform**2).sum(1)
 
 
-def headings(optimum: Optimum, transform: Any, neutral: Any, vanished: Any, traits: int) -> Any:
-    """Where each coefficient on a flat direction is heading: ±inf, or NaN if nowhere.
-
-    Once a state has `vanished`, only the first `traits` coefficients are heading anywhere.
-    """
-    xp = neutral.__array_namespace__()
-    travel = transform @ optimum.along_flat(optimum.theta - neutral)
+def limits_on_flat(optimum: Optimum, problem: Problem, setup: Setup, transform: Array) -> Array:
+    """Where each coefficient on a flat direction is heading: ±inf, or NaN if nowhere."""
+    structure = problem.structure
+    travel = transform @ optimum.along_flat(optimum.theta - neutral_start(problem, setup))
+    chances = state_chances(optimum.theta, problem)
+    of_traits = chances.reshape(-1, 2 ** len(structure.events), chances.shape[-1]).sum(1)
+    # Once a state of the trait has vanished, only the traits' coefficients are heading anywhere.
+    vanished = ((of_traits < VANISHED) & (problem.rows.weight > 0)).any()
+    parts = [part for factor in structure.traits for part in factor.parts]
+    defined = problem.in_parts([*parts, *(structure.random.parts if structure.random else ())])
     # A coefficient that carries a group to 0 or 1 has moved its predictor by more than this.
-    heading = (xp.abs(travel) > 2) & (~vanished | (xp.arange(len(travel)) < traits))
-    return xp.where(heading, xp.copysign(xp.inf, travel), xp.nan)
+    heading = (jnp.abs(travel) > 2) & (~vanished | defined)
+    return jnp.where(heading, jnp.copysign(jnp.inf, travel), jnp.nan)
 
 
 def _saturated_parts(theta: Array, problem: Problem) -> Array:
-    predictors = linear_predictors(theta, problem)
-    pulled = pull_inside(predictors, problem, 1e-3)
-    moved = (
-        jnp.abs(a - b) * (problem.rows.weight > 0) for a, b in zip(predictors, pulled, strict=True)
-    )
-    return jnp.array([distance.max() > 0.1 for distance in moved])
+    pairs = zip(*(linear_predictors(theta, problem, least) for least in (0, 1e-3)), strict=True)
+    return jnp.array([(jnp.abs(a - b) * (problem.rows.weight > 0)).max() > 0.1 for a, b in pairs])
 
 
 def _free_scale(problem: Problem) -> Amount | None:
@@ -117,9 +114,9 @@ def collapsed(optimum: Optimum, problem: Problem) -> Array:
     outcome = _free_scale(problem)
     if outcome is None:
         return jnp.array(False)
-    predictors, weight = linear_predictors(optimum.theta, problem), problem.rows.weight
-    log_scale = outcome.parameters(predictors)[1][np.array(outcome.variant)]
-    people = jnp.exp(log_prior_state(predictors, problem)) * weight
+    log_scale = outcome.parameters(linear_predictors(optimum.theta, problem))[1]
+    log_scale = log_scale[np.array(outcome.variant)]
+    people = state_chances(optimum.theta, problem) * problem.rows.weight
     widest = jnp.where(people > 1e-6, log_scale, -jnp.inf).max()
     narrow = (people * (log_scale < widest - np.log(5))).sum(1)
     vanishing = (people * (log_scale < widest - np.log(1e6))).sum()

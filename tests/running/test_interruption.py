@@ -9,7 +9,7 @@ import pytest
 from stories import bourke_survey, regression_survey
 
 import rrbayes as rb
-from rrbayes.fitting import estimation
+from rrbayes.fitting import search
 from rrbayes.running import interruption, programs, progress
 
 FORCED = rb.designs.forced_response(p_forced_yes=1 / 6, p_forced_no=1 / 6)
@@ -45,7 +45,7 @@ TRUTH = {"prevalence": 0.2, "mean[0]": 3, "mean[1]": 2}
 def shortest_calls(monkeypatch):
     def shorten():
         monkeypatch.setattr(interruption, "CALL_SECONDS", 0)
-        monkeypatch.setattr(estimation, "_WORK_IN_A_CALL", 1)
+        monkeypatch.setattr(search, "_WORK_IN_A_CALL", 1)
 
     return shorten
 
