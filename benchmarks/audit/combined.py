@@ -21,7 +21,7 @@ DIAL = rb.Channel(
 @study(
     400,
     """Fit.prevalence Fit.associations Moments.prevalence Moments.by_state CONTRADICTED_DESIGN
-    MISFITTING_ANSWERS""",
+    MISFITTING_ANSWERS rb.correlation""",
 )
 def skipped_answers(rng):
     """Two questions to 600 people. Of those who say yes to the first, 60% skip the second."""
@@ -33,6 +33,7 @@ def skipped_answers(rng):
     yield covers("Fit.associations", fit.associations().droplevel([1, 2]), PAIR_TRUTH)
     yield noted("CONTRADICTED_DESIGN", fit.notes, "honest", 0.01)
     yield noted("MISFITTING_ANSWERS", fit.notes, "honest", 0.05)
+    yield covers("rb.correlation", rb.correlation(data, {"a": FORCED, "b": FORCED}), PAIR_TRUTH[0])
     moments = rb.moments(data, ["a", "b"], rb.designs.joint([FORCED, FORCED]), "z")
     yield covers("Moments.prevalence", moments.prevalence(), PAIR_SHARES)
     yield covers("Moments.by_state", moments.by_state()[:4], [0, 0, 1, 1])

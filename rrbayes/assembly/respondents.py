@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from rrbayes.channels.answers import AnswerMap
 from rrbayes.channels.design import Design
@@ -35,7 +36,7 @@ class Respondents:
     reports: dict[str, np.ndarray]  # of channels whose reports cannot be listed
     readings: dict[str, str]  # how each answer column was read
     skipped: np.ndarray | None  # [questions, rows], if anyone skipped some
-    complete: "Respondents | None" = None  # those who then did not, if they can stand alone
+    complete: "Respondents | None" = None  # those who then did not, if they are like the rest
 
     @property
     def n(self) -> int:
@@ -86,6 +87,13 @@ class Respondents:
         settings, answers = self.chances.shape[2:]
         cell = self.setting * answers + self.answer
         return np.bincount(cell, self.weights, settings * answers).reshape(settings, answers)
+
+    def check_complete(self, job: str) -> None:
+        if self.skipped is not None and self.complete is None:
+            raise InputError(
+                f"{job} uses those who answered every question, but they are too few or answer "
+                "unlike those who skipped one. Check each question's own model instead."
+            )
 
     def facts(self, rows: str = "respondents") -> dict[str, str]:
         facts = self.units.facts(rows)
@@ -149,11 +157,29 @@ def read_respondents(
 
     respondents = among(read_units(frame, blanks, counts, survey))
     _check_possible(respondents, responses, design)
-    if respondents.skipped is not None:
+    if respondents.skipped is not None and _skip_alike(respondents, respondents.skipped, design):
         with suppress(InputError):
             complete = among(read_units(frame, blanks | {"": partly}, counts, survey))
             return replace(respondents, complete=complete)
     return respondents
+
+
+def _skip_alike(people: Respondents, skipped: np.ndarray, design: Design) -> bool:
+    """Whether those who skipped a question answer the others much as everyone does."""
+    sizes = [len(coding.values) for coding in design.codings]
+    for answer, size, blank in zip(
+        np.unravel_index(people.answer, sizes), sizes, skipped, strict=True
+    ):
+        table = np.bincount(2 * answer + skipped.any(0), people.counts * ~blank, 2 * size).reshape(
+            -1, 2
+        )
+        expected = np.outer(table.sum(1), table.sum(0)) / max(table.sum(), 1)
+        df = (np.count_nonzero(table.sum(1)) - 1) * (np.count_nonzero(table.sum(0)) - 1)
+        if df > 0 and special.chdtrc(df, 2 * special.rel_entr(table, expected).sum()) < 0.05 / len(
+            sizes
+        ):
+            return False
+    return True
 
 
 def answers_by_column(answers: AnswerMap | None, responses: Sequence[str]) -> Mapping[str, Any]:

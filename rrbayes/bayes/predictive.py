@@ -96,6 +96,7 @@ def check(
 ) -> pd.DataFrame:
     group, groups = _groups(prepared, by)
     people, size = prepared.respondents, len(prepared.respondents.counts)
+    people.check_complete("A check")
     if people.skipped is not None:  # the statistics are of whole sets of answers
         group = np.where(people.skipped.any(0), -1, group)
     count, given = 1 if groups is None else len(groups), observed(prepared, np.arange(size))

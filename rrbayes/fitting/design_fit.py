@@ -75,7 +75,11 @@ def design_test(prepared: Prepared, optimum: Optimum | None = None) -> FitTest |
         return None
     design = replace(prepared, respondents=people).clustering
     design = design and design.with_replacement()
-    if spec.channels or (model := of_complete_answers(prepared, optimum)) is None:
+    if (
+        spec.channels
+        or people.skipped is not None
+        or (model := of_complete_answers(prepared, optimum)) is None
+    ):
         return None
     prepared, optimum = model
     observed, expected = pool(prepared, answer_chances(prepared, optimum.theta), people.setting)
@@ -106,7 +110,7 @@ def of_complete_answers(
         optimum
         or accelerated_search(replace(prepared, setup=prepared.setup._replace(prior=None))).optimum
     )
-    return (prepared, optimum) if optimum.converged and people.skipped is None else None
+    return (prepared, optimum) if optimum.converged else None
 
 
 def _pooled_test(

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from rrbayes.data import columns
-from rrbayes.errors import InputError, check_integer, check_option
+from rrbayes.errors import FitError, InputError, check_integer, check_option
 from rrbayes.fitting.design_fit import (
     answer_chances,
     design_test,
@@ -24,8 +24,9 @@ def tests(fit: Maximum, groups: int) -> pd.DataFrame:
     fit.prepared.spec.check_listed("A test of fit")
     if fit.prepared.spec.outcome is not None or fit.prepared.spec.random_terms:
         raise InputError("These tests need independent answers and no outcome. Fit without them.")
+    fit.prepared.respondents.check_complete("A test of fit")
     if (model := of_complete_answers(fit.prepared, fit.optimum)) is None:
-        raise InputError("These tests need enough respondents who answered every question.")
+        raise FitError("The model has no maximum on those who answered every question alone.")
     prepared, optimum = model
     people, chances = prepared.respondents, answer_chances(prepared, optimum.theta)
     rows = {} if (pooled := design_test(*model)) is None else {"G2": pooled}

@@ -76,7 +76,24 @@ def test_questions_that_nobody_answered_together():
         PAIR.fit(data.assign(b=np.nan))
 
 
-def test_each_correlation_uses_all_who_gave_its_pair():
+def test_a_correlation_uses_all_that_its_pair_was_given():
     data = survey(4)
     table = rb.correlation(data, {"a": FORCED, "b": FORCED}, "z")
     pd.testing.assert_frame_equal(table.loc[[("a", "z")]], rb.correlation(data, {"a": FORCED}, "z"))
+    data = survey(5, 20_000)
+    by_moments, fitted = (
+        rb.correlation(data, {"a": FORCED, "b": FORCED}),
+        PAIR.fit(data).associations(),
+    )
+    np.testing.assert_allclose(by_moments.iloc[0, :2], fitted.iloc[0, :2], rtol=0.01)
+
+
+def test_the_design_is_tested_only_if_those_who_skip_are_like_the_rest():
+    model = rb.Model(["a ~ 1", "b ~ 1"], [FORCED, FORCED], independent=True)
+    selective = model.fit(survey(6))
+    assert selective.design_test is None
+    with pytest.raises(rb.InputError, match="unlike those who skipped"):
+        selective.goodness_of_fit()
+    data = pd.DataFrame({"a": np.arange(600) % 2, "b": np.arange(600) % 4 == 1}, dtype=float)
+    data.loc[:99, "b"] = np.nan
+    assert model.fit(data).design_test == pytest.approx(model.fit(data.dropna()).design_test)
