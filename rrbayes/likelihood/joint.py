@@ -11,6 +11,7 @@ from jax import Array
 from rrbayes.likelihood.factors import Predictors, draw_category
 from rrbayes.likelihood.problem import Problem, Rows, linear_predictors
 from rrbayes.numerics.arrays import Leaf, namespace
+from rrbayes.numerics.short_axes import fold
 
 
 def log_joint(predictors: Predictors, problem: Problem) -> Array:
@@ -59,7 +60,7 @@ def over_effects(
         return function((*predictors[:part], predictors[part] + shift, *predictors[part + 1 :]))
 
     spreads = random.spreads(part, predictors, rows.loading)
-    shift = 0.0 if rows.effect is None else (spreads * rows.effect).sum(0)
+    shift = 0.0 if rows.effect is None else fold(spreads * rows.effect, 0)
     if rows.seen is not None:
         spreads *= rows.seen < 0
     elif rows.effect is not None:

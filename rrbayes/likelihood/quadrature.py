@@ -41,8 +41,9 @@ def expand_loglik(
 
     within, squares, scores = _sum_over_nodes(at_node, posterior, nodes, problem)
     missing = jnp.where(complete, 0, squares - (scores * scale).T @ scores)
-    value = values @ problem.cluster_weights if anchor is None else within.value
-    return Expansion(value, within.gradient, within.information - missing)
+    if anchor is not None:
+        return within._replace(information=within.information - missing)
+    return Expansion(values @ problem.cluster_weights, scores.sum(0), within.information - missing)
 
 
 def respondent_scores(theta: Array, problem: Problem, least: float = 0.0) -> Array:

@@ -1,6 +1,7 @@
 """Normal shifts of linear predictors, each shared by a cluster of rows."""
 
 from dataclasses import dataclass
+from functools import reduce
 
 import jax.numpy as jnp
 import numpy as np
@@ -40,8 +41,9 @@ class RandomEffects:
 
     def spreads(self, part: int, predictors: Predictors, loading: Array | None) -> Array:
         """What each standardised effect adds to a part's predictor, [terms, rows]."""
-        root = self.root(predictors) * np.equal(self.targets, part)[:, None, None]
-        return (root if loading is None else root * loading[:, None]).sum(0)
+        root = self.root(predictors)
+        root = root if loading is None else root * loading[:, None]
+        return reduce(jnp.add, (root[j] for j, own in enumerate(self.targets) if own == part))
 
     def start(self, others: dict[int, Array]) -> dict[int, Array]:
         """From the other parts' starting predictors."""
