@@ -33,7 +33,7 @@ def survey(rows, slopes=9, seed=0, design=FORCED):
 
 
 def formula_of(data):
-    return "y ~ " + " + ".join(data.columns.drop("y"))
+    return "y ~ " + " + ".join(name for name in data if name != "y")
 
 
 def coefficients(data, design=FORCED):

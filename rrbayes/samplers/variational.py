@@ -38,7 +38,8 @@ class Normal(NamedTuple):
 
     @classmethod
     def around(cls, centre: np.ndarray, root: np.ndarray, effects: int = 0) -> "Normal":
-        return cls(centre, root, *np.zeros((2, effects, 1 + len(centre))), np.zeros((2, effects)))
+        linear = np.zeros((effects, 1 + len(centre)))
+        return cls(centre, root, linear, linear, np.zeros((2, effects)))
 
     def points(self, normals: Leaf) -> Leaf:
         """From standard normal numbers [points, parameters and effects]."""
