@@ -11,7 +11,7 @@ import pandas as pd
 from jax import Array
 
 from rrbayes.assembly.basis import Basis
-from rrbayes.assembly.grouping import with_clusters
+from rrbayes.assembly.grouping import groups_of, with_clusters
 from rrbayes.assembly.outcomes import outcome_codes, read_outcome
 from rrbayes.assembly.parts import PartRole
 from rrbayes.assembly.prepared import Prepared
@@ -26,10 +26,12 @@ from rrbayes.data.survey import Survey
 from rrbayes.errors import InputError, listing
 from rrbayes.likelihood.channel import IMPOSSIBLE
 from rrbayes.likelihood.chunks import capacity_for, padded_rows
+from rrbayes.likelihood.families import FAMILIES, Family
 from rrbayes.likelihood.joint import log_evidence
 from rrbayes.likelihood.problem import Problem, Rows
 from rrbayes.likelihood.starts import Setup
-from rrbayes.running.programs import compiled
+from rrbayes.running.precision import float64
+from rrbayes.running.programs import compiled, fingerprint
 
 MAX_PARAMETERS = 2000
 
@@ -38,7 +40,7 @@ def prepare(
     spec: Specification, data: Any, counts: str | None = None, survey: Survey | None = None
 ) -> Prepared:
     if isinstance(survey, Survey):
-        survey = _fitting_survey(spec, survey)
+        data, survey = _with_groups_as_clusters(spec, data, survey)
     readers: dict[str, Reader] = {
         name: partial(columns.covariate, as_category=declared)
         for name, declared in spec.covariates.items()
@@ -53,18 +55,20 @@ def prepare(
     return prepare_respondents(spec, respondents)
 
 
-def _fitting_survey(spec: Specification, survey: Survey) -> Survey:
-    if (spec.random_terms or spec.channels) and (survey.population, survey.fraction) != (
-        None,
-        None,
-    ):
+def _with_groups_as_clusters(spec: Specification, data: Any, survey: Survey) -> tuple[Any, Survey]:
+    is_finite = (survey.population, survey.fraction) != (None, None)
+    if is_finite and (spec.random_terms or spec.channels):
         raise InputError(
             "A finite population shrinks the sampling variance alone, which cannot be told from "
             "that of a random effect or of a channel's noise. Give rb.Survey(weights=) instead."
         )
     if spec.group is None or survey.clusters is not None or survey.replicates is not None:
-        return survey
-    return replace(survey, clusters=spec.groupings[spec.group][0])
+        return data, survey
+    frame, names = columns.as_frame(data, spec.responses), spec.groupings[spec.group]
+    groups = groups_of(names, {n: columns.categories(columns.column(frame, n)) for n in names})
+    # Rows with a blank group are not analysed, and share one more cluster.
+    clusters = f"groups of {spec.group}"
+    return frame.assign(**{clusters: groups.codes}), replace(survey, clusters=clusters)
 
 
 def prepare_respondents(spec: Specification, respondents: Respondents) -> Prepared:
@@ -75,6 +79,7 @@ def prepare_respondents(spec: Specification, respondents: Respondents) -> Prepar
             respondents.sample.check_levels({name: values})
     outcome, levels = outcome_codes(spec, respondents)
     structure, parts = spec.assemble(levels)
+    structure = replace(structure, user_code=_user_code(spec))
     reports = np.array(list(respondents.reports.values())) if respondents.reports else None
     people = Rows(
         (), respondents.setting, respondents.answer, outcome, respondents.weights, reports
@@ -127,6 +132,17 @@ def prepare_respondents(spec: Specification, respondents: Respondents) -> Prepar
     if spec.channels:
         _check_reports(prepared)
     return prepared
+
+
+@float64
+def _user_code(spec: Specification) -> tuple[str, ...]:
+    family, number, calls = spec.family, np.ones(1), []
+    for channel in spec.channels.values():
+        calls += [(channel.log_evidence, number, number), (channel.draw, jax.random.key(0), number)]
+    if isinstance(family, Family) and FAMILIES.get(family.name) is not family:
+        calls += [(family.log_density, number, number, number), (family.moments, number, number)]
+        calls += [(family.draw, jax.random.key(0), number, number)]
+    return tuple(fingerprint(*call) for call in calls)
 
 
 @compiled

@@ -94,8 +94,9 @@ def check_invertible(respondents: Respondents, design: Design) -> None:
             f"Moments need known probabilities, but {listing(design.unknowns.values())} is "
             "unknown. Fit rb.Model instead."
         )
-    check_informative(respondents.chances, design)
-    if respondents.unbiased is None and respondents.skipped is not None:
+    if respondents.skipped is None:
+        check_informative(respondents.chances, design)
+    elif respondents.unbiased is None or respondents.skipped.any(0).all():
         raise InputError(
             "The joint states' shares cannot be told by moments: some combination of answers "
             "always went with a skipped question. Analyse each question alone, or fit rb.Model."

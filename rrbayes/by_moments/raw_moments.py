@@ -40,12 +40,14 @@ def raw_moments(
     records for high moments of skewed data.
     """
     check_integer("order", order, most=100)
-    values, law = numbers(masked, "masked"), as_noise(noise)
+    values, law = numbers(masked, "masked", allow_missing=survey is not None), as_noise(noise)
     if len(values) < 2:
         raise InputError("masked has one value, and a standard error needs at least two.")
     frame = pd.DataFrame(index=range(len(values))) if data is None else as_frame(data)
     if (data is None) != (survey is None) or len(frame) != len(values):
         raise InputError("data= and survey= go together, and data= needs a row for each value.")
+    if data is not None and isinstance(masked, pd.Series) and not masked.index.equals(frame.index):
+        raise InputError("masked and data= have different row labels. Take masked from data=.")
     units, rows = read_units(frame, {"masked": np.isnan(values)}, None, survey), []
     with np.errstate(over="ignore", invalid="ignore"):
         for k in range(1, order + 1):

@@ -26,6 +26,8 @@ from rrbayes.solvers.verdict import Status
 from rrbayes.tables import Summarised, Summary, critical_value, estimate_table
 
 _STEPS_OF_A_REFIT = 8
+# With fewer, the t interval reaches beyond all that a resample can give.
+_LEAST_DF = 9
 
 
 @dataclass(frozen=True, repr=False)
@@ -111,6 +113,8 @@ def _resampled(prepared: Prepared, rng: np.random.Generator) -> tuple[np.ndarray
         return padded(rng.multinomial(n, old[:used] / n).astype(float), len(old)), None
     cells = prepared.per_respondent(np.arange(used))
     new = np.bincount(cells, prepared.units.weights * design.resampled(rng), len(old))
+    if not new.any():  # none of a domain's clusters was drawn
+        return _resampled(prepared, rng)
     if (weights := problem.cluster_weights) is None:
         return new, None
     totals = [np.bincount(problem.rows.cluster[0], own, len(weights)) for own in (new, old)]  # pyright: ignore
@@ -132,6 +136,11 @@ def _check_resampling(fit: Maximum) -> None:
         raise InputError(
             "Resampling cannot shrink the sampling variance for a finite population and leave the "
             "device's whole. Use the fit's own intervals."
+        )
+    if design is not None and design.df < _LEAST_DF:
+        raise InputError(
+            f"The clusters give {design.df:g} degrees of freedom, and with fewer than {_LEAST_DF} "
+            "the bootstrap's intervals are too narrow. Use the fit's own intervals."
         )
 
 

@@ -60,11 +60,11 @@ def residuals(fit: Maximum, kind: str) -> pd.Series | pd.DataFrame:
     elif kind == "deviance":
         size = np.sqrt(-2 * np.log(np.minimum(expected[given], 1)))
         sign = np.sign(values[:, 1]) if expected.shape[1] == 2 else 1
-        return pd.Series(sign * size, people.index, name=kind)
+        values = (sign * size)[:, None]
     if people.skipped is not None:
         values[people.skipped.any(0)] = np.nan
-    if expected.shape[1] == 2:
-        return pd.Series(values[:, 1], people.index, name=kind)
+    if values.shape[1] <= 2:
+        return pd.Series(values[:, -1], people.index, name=kind)
     return pd.DataFrame(values, people.index, pd.Index(fit.prepared.spec.design.answer_labels))
 
 

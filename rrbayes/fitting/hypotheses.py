@@ -87,7 +87,7 @@ def check_same_rows(one: Prepared, other: Prepared) -> None:
         raise InputError(
             "The models have different responses or outcomes, so they cannot be compared."
         )
-    pairs = [(a.answer, b.answer), (a.counts, b.counts), (a.index, b.index)]
+    pairs = [(a.answer, b.answer), (a.counts, b.counts), (a.index, b.index), (a.skipped, b.skipped)]
     pairs += [
         (np.nan_to_num(own), np.nan_to_num(b.reports.get(n, 0))) for n, own in a.reports.items()
     ]

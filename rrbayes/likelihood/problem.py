@@ -25,6 +25,7 @@ class Structure:
     outcome: Amount | Category | None
     random: RandomEffects | None
     reported: tuple[Reported, ...]
+    user_code: tuple[str, ...] = ()  # fingerprints of any channels and family of the user's
 
     @property
     def hidden(self) -> tuple[Hidden, ...]:

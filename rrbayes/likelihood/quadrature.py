@@ -77,20 +77,47 @@ def _integrate(predictors: Predictors, problem: Problem) -> tuple[Array, Array, 
     assert random is not None
     points, weights = np.polynomial.hermite_e.hermegauss(random.nodes)
     grid = np.array(list(itertools.product(range(random.nodes), repeat=len(random.sds))))
-    centre, spread = _modes(jax.lax.stop_gradient(predictors), problem)
-    nodes = centre + spread * points[grid, None]
-    log_weights = (np.log(weights / weights.sum()) + points**2 / 2)[grid, None] - nodes**2 / 2
+    centres, spreads = _modes(jax.lax.stop_gradient(predictors), problem)
+    nodes = jnp.concatenate(centres[:, None] + spreads[:, None] * points[grid, None])
+    # Each mode has its own rule, and the normal laws of all of them share out the integrand.
+    standard = (nodes - centres[:, None]) / spreads[:, None]
+    log_laws = -(standard**2 / 2 + jnp.log(spreads[:, None])).sum(2)
+    log_weights = np.tile(np.log(weights / weights.sum())[grid].sum(1), len(centres))[:, None]
+    log_weights = log_weights - (nodes**2 / 2).sum(1) - jax.nn.logsumexp(log_laws, 0)
     given = jax.lax.map(lambda effect: _logliks(predictors, problem, effect), nodes)
-    return *marginalise(given + (log_weights + jnp.log(spread)).sum(1)), nodes
+    return *marginalise(given + log_weights), nodes
 
 
 def _modes(predictors: Predictors, problem: Problem) -> tuple[Array, Array]:
-    """The mode and width of each cluster's standardised effects, by shrinking Newton steps."""
-    random = problem.structure.random
+    """The modes and widths of each cluster's standardised effects, [modes, terms, clusters].
+
+    An outcome that is high throughout a cluster may be so by the intercept or by the trait. So one
+    search starts from the mode that the cluster would have if all were in each of the states.
+    """
+    random, outcome = problem.structure.random, problem.structure.outcome
     assert random is not None
     ones = jnp.ones((len(random.sds), len(problem.cluster_weights)))  # pyright: ignore
+    if outcome is None or outcome.part not in random.targets or len(predictors[outcome.part]) == 1:
+        centre, curvature = _climb(predictors, problem, 0 * ones, ones)
+        return centre[None], curvature[None] ** -0.5
+
+    def from_state(own: Array) -> tuple[Array, Array]:
+        alike = list(predictors)
+        alike[outcome.part] = jnp.broadcast_to(own, predictors[outcome.part].shape)
+        start, curvature = _climb(tuple(alike), problem, 0 * ones, ones)
+        # Between modes the curvature vanishes. Twice EM's step is still safe there.
+        return _climb(predictors, problem, start, jnp.maximum(curvature / 2, 1))
+
+    centres, curvatures = jax.lax.map(from_state, predictors[outcome.part])
+    return centres, curvatures**-0.5
+
+
+def _climb(
+    predictors: Predictors, problem: Problem, start: Array, least_curvature: Array
+) -> tuple[Array, Array]:
+    """A mode of each cluster's effects and the curvature there, by shrinking Newton steps."""
     # A long step on a link's scale could land where the likelihood is flat.
-    on_link = np.array([[unit is None] for unit in random.units])
+    on_link = np.array([[unit is None] for unit in problem.structure.random.units])  # pyright: ignore
     longest = jnp.where(on_link, 2 / jnp.maximum(_sds(predictors, problem), 1), 4)
 
     def derivatives(effect: Array, along: Leaf) -> Array:
@@ -100,12 +127,12 @@ def _modes(predictors: Predictors, problem: Problem) -> tuple[Array, Array]:
         return jnp.stack(jax.jvp(slope, (effect,), (along,)))
 
     def step(number: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        each = [derivatives(state[0], unit[:, None] * ones) for unit in np.eye(len(ones))]
-        first, second = jnp.stack(each, axis=1)
-        curvature, limit = 1 + jnp.maximum(-second, 0), longest * 0.8**number
-        return state[0] + jnp.clip((first - state[0]) / curvature, -limit, limit), curvature**-0.5
+        axes = np.eye(len(start))[..., None] * jnp.ones_like(start)
+        first, second = jnp.stack([derivatives(state[0], axis) for axis in axes], axis=1)
+        curvature, limit = jnp.maximum(1 - second, least_curvature), longest * 0.8**number
+        return state[0] + jnp.clip((first - state[0]) / curvature, -limit, limit), curvature
 
-    return jax.lax.fori_loop(0, 12, step, (0 * ones, ones))
+    return jax.lax.fori_loop(0, 12, step, (start, least_curvature))
 
 
 def _sum_over_nodes(

@@ -5,6 +5,7 @@ one go, so `compiled` stands in for it wherever Python calls a kernel.
 """
 
 import gc
+import hashlib
 import itertools
 import threading
 from collections import OrderedDict, deque
@@ -128,6 +129,12 @@ def compiled(function: Callable[..., Any] | None = None, *, static: Sequence[str
     if function is None:
         return lambda function: Compiled(function, static)
     return Compiled(function, static)
+
+
+def fingerprint(function: Callable[..., Any], *examples: Any) -> str:
+    """What a user's function computes now, for a program's key: it may read their variables."""
+    afresh = jax.jit(lambda *given: function(*given))
+    return hashlib.sha256(afresh.lower(*examples).as_text().encode()).hexdigest()
 
 
 def _device(leaves: list[Any]) -> Any:

@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import jax
@@ -16,6 +17,7 @@ from rrbayes.errors import InputError
 from rrbayes.numerics.arrays import STATIC
 from rrbayes.quantities.intervals import Estimates
 from rrbayes.running.pickling import HoldsFunctions
+from rrbayes.running.programs import fingerprint
 from rrbayes.simulation.estimators import Context, Estimator, Result
 from rrbayes.simulation.surveys import Drawn
 from rrbayes.tables import critical_value
@@ -49,9 +51,9 @@ def custom(function: Function, context: Context) -> Estimator:
             f"({type(error).__name__}: {str(error).splitlines()[0]}). Write it with jax.numpy, "
             f"without branching on values, from the columns {every}."
         ) from error
-    z = critical_value(context.level)
+    z, code = critical_value(context.level), fingerprint(partial(_checked, function), blank)
     run = _Custom(
-        function, names, tuple(spec.channels), spec.outcome, context.n, answers, covariates, z
+        function, code, names, tuple(spec.channels), spec.outcome, context.n, answers, covariates, z
     )
     return Estimator(names, run, always=names)
 
@@ -74,6 +76,7 @@ def _checked(function: Function, data: dict[str, Array]) -> dict[str, Array]:
 @dataclass(frozen=True)
 class _Custom(HoldsFunctions):
     function: Function = field(metadata=STATIC)
+    code: str = field(metadata=STATIC)
     names: tuple[str, ...] = field(metadata=STATIC)
     reports: tuple[str, ...] = field(metadata=STATIC)
     outcome: str | None = field(metadata=STATIC)

@@ -97,3 +97,18 @@ def test_the_design_is_tested_only_if_those_who_skip_are_like_the_rest():
     data = pd.DataFrame({"a": np.arange(600) % 2, "b": np.arange(600) % 4 == 1}, dtype=float)
     data.loc[:99, "b"] = np.nan
     assert model.fit(data).design_test == pytest.approx(model.fit(data.dropna()).design_test)
+
+
+def test_a_skip_is_not_a_no():
+    data = survey(1).dropna().assign(b=lambda rows: rows["b"].mask(rows.index < 220))
+    fit = PAIR.fit(data)
+    with pytest.raises(rb.InputError, match="different rows"):
+        rb.compare({"skipped": fit, "no": PAIR.fit(data.fillna(0))})
+    assert fit.residuals("deviance").isna().equals(data.isna().any(axis=1))
+
+
+def test_moments_of_a_split_ballot_name_the_cause():
+    data = survey(2).dropna().reset_index()
+    data = data.assign(a=data["a"].mask(data.index < 900), b=data["b"].mask(data.index >= 900))
+    with pytest.raises(rb.InputError, match="skipped question"):
+        rb.moments(data, ["a", "b"], BOTH)

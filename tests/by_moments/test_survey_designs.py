@@ -57,3 +57,12 @@ def test_errors_are_those_of_leaving_out_each_cluster(estimator, data):
 def test_a_census_keeps_the_noise(estimator, data):
     census = estimator(data, rb.Survey(fraction=1.0))
     np.testing.assert_allclose(census["se"], estimator(data, None)["se"], rtol=0.02)
+
+
+def test_raw_moments_keep_each_value_with_its_weight():
+    data = pd.DataFrame({"m": [4.0, np.nan, 1, 2], "w": [1, 5, 2, 3]})
+    design = {"data": data, "survey": rb.Survey(weights="w")}
+    mean = rb.masking.raw_moments(data["m"], NOISE, **design)["estimate"].iloc[0]
+    assert mean == pytest.approx(2 / NOISE.mean)
+    with pytest.raises(rb.InputError, match="different row labels"):
+        rb.masking.raw_moments(data["m"].sort_values(), NOISE, **design)

@@ -53,3 +53,34 @@ def test_mistakes_are_named():
         rb.Model("y ~ 1", wait, answers={9: None}).fit({"y": [1.0, 2, 9]})
     with pytest.raises(rb.InputError, match="no matrix"):
         rb.Model("y ~ 1", wait).sensitivity({"y": [1.0, 2]}, answer="random", shares=[0.1])
+
+
+def test_functions_that_read_a_variable_follow_its_changes():
+    rng, data, trait = population(1, 600)
+    data, gap = data.assign(y=rng.normal(2 * trait), v=forced(rng, trait)), None
+    dial = rb.Channel(
+        "dial",
+        lambda report, truth: jax.scipy.stats.norm.logpdf(report, gap * truth),
+        lambda key, truth: gap * truth + jax.random.normal(key, truth.shape),
+    )
+    shifted = rb.Family(
+        "shifted",
+        "real",
+        lambda y, location, _: jax.scipy.stats.norm.logpdf(y, location + gap),
+        lambda location, _: (location + gap, jnp.ones_like(location)),
+        lambda mean, variance: (mean, 0 * variance),
+        lambda key, location, _: location + gap + jax.random.normal(key, location.shape),
+    )
+
+    def constant(_):
+        return {"prevalence": gap / 10}
+
+    for gap in (2, 3):
+        fit = rb.Model("y ~ 1", dial).fit(data)
+        share = fit.prevalence()["estimate"].item()
+        mixture = (1 - share) * stats.norm.pdf(data["y"]) + share * stats.norm.pdf(data["y"], gap)
+        assert fit.loglik == pytest.approx(np.log(mixture).sum())
+        fit = rb.Model("v ~ 1", FORCED, outcome="y ~ 1", family=shifted).fit(data)
+        assert fit.coefficients["estimate"].iloc[-1] == pytest.approx(data["y"].mean() - gap)
+        study = rb.simulate(rb.Model("v ~ 1", FORCED), {"prevalence": 0.1}, 50, 20, {"c": constant})
+        assert study.summary()["bias"].item() == pytest.approx(gap / 10 - 0.1)

@@ -207,3 +207,56 @@ def test_a_variational_posterior_of_thousands_of_effects_agrees_with_the_fit():
         model.sample(grouped_survey(6, 2000, 6, 3.0), method="variational", seed=1)
     with pytest.raises(rb.InputError, match="under 100 groups"):
         model.sample(data[:300], method="variational")
+
+
+def grouped_outcome(seed, size, sd, effect, family="normal"):
+    rng, group = np.random.default_rng(seed), np.arange(40).repeat(size)
+    trait = rng.random(len(group)) < 0.3
+    location = 3 + effect * trait + rng.normal(0, sd, 40)[group]
+    outcome = rng.normal(location) if family == "normal" else rng.poisson(np.exp(location))
+    return pd.DataFrame({"id": group, "y": forced(rng, trait), "z": outcome})
+
+
+@pytest.mark.parametrize(
+    ("family", "sd", "effect"),
+    [
+        ("normal", 10, 1),
+        ("normal", 30, 3),
+        ("normal", 2, 8),
+        pytest.param("poisson", 1.5, 1, marks=pytest.mark.slow),
+    ],
+)
+def test_an_outcomes_intercept_that_swamps_the_trait_or_mimics_it(family, sd, effect):
+    data, grid = grouped_outcome(0, 6, sd, effect, family), np.linspace(-6, 6, 6001)
+
+    def loglik(logit, log_sd, level, shift, log_scale=0):
+        location = level + np.exp(log_sd) * grid + np.array([0, shift])[:, None, None]
+        law = stats.norm(location, np.exp(log_scale))
+        z = data[["z"]].to_numpy()
+        outcome = law.logpdf(z) if family == "normal" else stats.poisson.logpmf(z, np.exp(location))
+        answer = np.where(data["y"].to_numpy() == np.arange(2)[:, None], 5 / 6, 1 / 6)
+        joint = np.log(answer * special.expit([[-logit], [logit]]))[..., None] + outcome
+        by_group = np.logaddexp(*joint).reshape(40, 6, -1).sum(1) + stats.norm.logpdf(grid)
+        return special.logsumexp(by_group, 1, b=grid[1] - grid[0]).sum()
+
+    fit = rb.Model("y ~ 1", FORCED, outcome="z ~ y + (1 | id)", family=family).fit(data)
+    assert fit.loglik == pytest.approx(loglik(*fit.coefficients["estimate"]), abs=2e-3)
+    assert fit.loglik > loglik(special.logit(0.3), np.log(sd), 3, effect)
+
+
+def test_a_surveys_clusters_are_the_groups_however_they_are_named():
+    data, survey = grouped_survey(6, 40, 12, 1.5), rb.Survey(weights="w")
+    data = data.assign(w=1 + data["id"] % 3, school=data["id"] // 4, room=data["id"] % 4)
+    plain = rb.Model("y ~ x + (1 | id)", FORCED)
+    nested = rb.Model("y ~ x + (1 | room:school)", FORCED).fit(data, survey=survey)
+    np.testing.assert_allclose(
+        nested.coefficients, plain.fit(data, survey=survey).coefficients, atol=1e-5
+    )
+    assert plain.fit(data.assign(id=data["id"].mask(data.index < 2)), survey=survey).n == 478
+
+
+def test_the_bootstrap_refuses_few_clusters():
+    data, survey = grouped_survey(7, 40, 30, 0), rb.Survey(clusters="id", domain="inside")
+    fit = rb.Model("y ~ 1", FORCED).fit(data.assign(inside=data["id"] < 9), survey=survey)
+    with pytest.raises(rb.InputError, match="8 degrees of freedom"):
+        fit.bootstrap(100, seed=1)
