@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import replicate_cases
+from replicate_cases import DESIGN, ours, survey
 from scipy import stats
-from survey.replicate_cases import DESIGN, ours, survey
 
 import rrbayes as rb
 
