@@ -75,15 +75,13 @@ def test_a_users_function_is_never_stored(folder):
 
         scaled.__qualname__ = "scaled"  # as if a script had been edited between two runs
         assert map_draws(Partial(scaled), np.ones((1, 1))) == factor
-    own = rb.Family(
-        **vars(
-            rb.Model("y ~ 1", rb.designs.direct(), outcome="z ~ 1", family="poisson").spec.family
-        )
-    )
-    rb.Model("y ~ 1", rb.designs.direct(), outcome="z ~ 1", family=own).fit(
-        {"y": [0, 1, 1], "z": [1, 2, 3]}
-    )
     assert not folder.exists()
+    data = {"y": [0, 1, 1], "z": [1, 2, 3]}
+    ours = rb.Model("y ~ 1", rb.designs.direct(), outcome="z ~ 1", family="poisson")
+    ours.fit(data)
+    stored, own = set(folder.glob("*")), rb.Family(**vars(ours.spec.family))
+    rb.Model("y ~ 1", rb.designs.direct(), outcome="z ~ 1", family=own).fit(data)
+    assert set(folder.glob("*")) == stored
 
 
 @pytest.mark.parametrize("setting", ["", "a file"])

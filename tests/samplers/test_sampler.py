@@ -77,13 +77,13 @@ def test_an_approximation_that_misses_the_tails_fails():
 
 
 def test_diagnostics_of_autoregressions():
-    draws = np.random.default_rng(0).normal(size=(4, 5000, 2))
+    draws = np.random.default_rng(0).normal(size=(4, 5000, 21))
     for k in range(1, 5000):
         draws[:, k] += 0.6 * draws[:, k - 1]
-    draws[0, :, 1] += 2
+    draws[0, :, -1] += 2
     r_hat, bulk, _ = mixing(draws)
-    assert r_hat[0] < 1.01 < 1.1 < r_hat[1]
-    assert bulk[0] == pytest.approx(20_000 * (1 - 0.6) / (1 + 0.6), rel=0.1)
+    assert r_hat[:-1].max() < 1.01 < 1.1 < r_hat[-1]
+    assert bulk[:-1].mean() == pytest.approx(20_000 * (1 - 0.6) / (1 + 0.6), rel=0.04)
 
 
 @pytest.mark.parametrize("k", [0.3, 0.9])
