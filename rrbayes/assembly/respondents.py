@@ -167,17 +167,14 @@ def read_respondents(
 def _skip_alike(people: Respondents, skipped: np.ndarray, design: Design) -> bool:
     """Whether those who skipped a question answer the others much as everyone does."""
     sizes = [len(coding.values) for coding in design.codings]
-    for answer, size, blank in zip(
-        np.unravel_index(people.answer, sizes), sizes, skipped, strict=True
-    ):
-        table = np.bincount(2 * answer + skipped.any(0), people.counts * ~blank, 2 * size).reshape(
-            -1, 2
-        )
+    answers, skipped_any = np.unravel_index(people.answer, sizes), skipped.any(0)
+    level = 0.05 / len(sizes)
+    for answer, size, blank in zip(answers, sizes, skipped, strict=True):
+        cells = np.bincount(2 * answer + skipped_any, people.counts * ~blank, 2 * size)
+        table = cells.reshape(size, 2)
         expected = np.outer(table.sum(1), table.sum(0)) / max(table.sum(), 1)
         df = (np.count_nonzero(table.sum(1)) - 1) * (np.count_nonzero(table.sum(0)) - 1)
-        if df > 0 and special.chdtrc(df, 2 * special.rel_entr(table, expected).sum()) < 0.05 / len(
-            sizes
-        ):
+        if df > 0 and special.chdtrc(df, 2 * special.rel_entr(table, expected).sum()) < level:
             return False
     return True
 

@@ -38,7 +38,7 @@ def reproduce(
     replicates
         Surveys for each row of Bourke's table. The default is 10,000; the paper has 400.
     samples
-        Masked samples for each row of Lin's tables. The default is 40; the paper has one.
+        Masked samples for each row of Lin's tables. The default is 20; the paper has one.
     eia
         A file of the EIA data with the column OTHREVENUE, for Lin's Table 3.
     seed
